@@ -1,0 +1,1 @@
+"""The tilemul command line."""

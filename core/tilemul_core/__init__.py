@@ -1,0 +1,1 @@
+"""Tensors, encodings, files, and the declarations that client, service and worker share."""

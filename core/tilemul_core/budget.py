@@ -1,0 +1,33 @@
+"""The limit on one tensor's memory, checked before that memory is taken."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .dtypes import Array
+from .errors import TooLarge
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_bytes: int
+
+    def check(self, nbytes: int, what: str) -> None:
+        if nbytes > self.max_bytes:
+            raise TooLarge(
+                f"{what} would take {nbytes:,} bytes, over the limit of {self.max_bytes:,} (--max-tensor-bytes)"
+            )
+
+    def check_array(self, shape: Sequence[int], dtype: DTypeLike, what: str) -> None:
+        itemsize = np.dtype(dtype).itemsize
+        self.check(math.prod(shape) * itemsize, f"{what}, of shape {list(shape)},")
+        # NumPy cannot shape even an empty array whose other sizes multiply past 64 bits.
+        if math.prod(size for size in shape if size) * itemsize >= 2**63:
+            raise TooLarge(f"{what}, of shape {list(shape)}, is too large for a dense array")
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike, what: str) -> Array:
+        self.check_array(shape, dtype, what)
+        return np.zeros(shape, dtype)

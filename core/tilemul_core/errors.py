@@ -1,0 +1,79 @@
+"""The one error tree. Each class fixes an HTTP status and a stable code; `detail` names the value at fault."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+
+class Error(Exception):
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "internal"
+
+    def __init__(self, detail: str, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.field = field
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Malformed(Error):
+    status, code = 400, "malformed"
+
+
+class NotFound(Error):
+    status, code = 404, "not-found"
+
+
+class NotAcceptable(Error):
+    status, code = 406, "not-acceptable"
+
+
+class TooLarge(Error):
+    status, code = 413, "too-large"
+
+
+class UnknownFile(Error):
+    status, code = 415, "unknown-file"
+
+
+class InvalidTensor(Error):
+    status, code = 422, "invalid-tensor"
+
+
+class InvalidFormat(Error):
+    status, code = 422, "invalid-format"
+
+
+class InvalidOption(Error):
+    status, code = 422, "invalid-option"
+
+
+class ShapeMismatch(Error):
+    status, code = 422, "shape-mismatch"
+
+
+class DoesNotFit(Error):
+    status, code = 422, "does-not-fit"
+
+
+class Cancelled(Error):
+    status, code = 409, "cancelled"
+
+
+@contextmanager
+def blame(field: str) -> Iterator[None]:
+    """Name `field` as the cause of any error inside that does not name one yet."""
+    try:
+        yield
+    except Error as error:
+        if error.field is None:
+            error.field, error.detail = field, f"{field}: {error.detail}"
+        raise
+
+
+def quote(value: object, limit: int = 80) -> str:
+    """A user's value for a message: printable, and short however long the value is."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."

@@ -1,0 +1,113 @@
+"""Each operation is declared once, here. Routes and OpenAPI follow from it; the worker implements it."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from .errors import InvalidOption, quote
+from .options import ConvertOptions, Fields, MatmulOptions, OperandOptions, Options
+
+Model = TypeVar("Model", bound=Fields)
+
+
+@dataclass(frozen=True)
+class OperandSpec:
+    name: str
+    description: str
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A request's fields, sorted into operands and checked options."""
+
+    operands: dict[str, Any]
+    """As the caller gave them."""
+    operand_options: dict[str, OperandOptions]
+    options: Options
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    summary: str
+    operands: tuple[OperandSpec, ...]
+    options: type[Options]
+    examples: Mapping[str, Mapping[str, Any]]
+    """JSON bodies that run, by title."""
+
+    def is_operand(self, name: str) -> bool:
+        return any(operand.name == name for operand in self.operands)
+
+    def bind(self, fields: Mapping[str, Any]) -> Arguments:
+        operands = {spec.name: fields[spec.name] for spec in self.operands if spec.name in fields}
+        settings: dict[str, dict[str, Any]] = {name: {} for name in operands}
+        options = {}
+        for name, value in fields.items():
+            operand, _, setting = name.rpartition("_")
+            if name in self.options.model_fields:
+                options[name] = value
+            elif self.is_operand(operand) and setting in OperandOptions.model_fields:
+                if operand not in operands:
+                    raise InvalidOption(f"{name} is given, but the operand {operand} is missing", operand)
+                settings[operand][setting] = value
+            elif name not in operands:
+                raise InvalidOption(f"{self.name} takes no {quote(name)}{self._suggestion(name)}", name[:80])
+        for spec in self.operands:
+            if spec.required and spec.name not in operands:
+                raise InvalidOption(f"{self.name} needs the operand {spec.name}", spec.name)
+        operand_options = {name: _validated(OperandOptions, given, f"{name}_") for name, given in settings.items()}
+        return Arguments(operands, operand_options, _validated(self.options, options))
+
+    def _suggestion(self, name: str) -> str:
+        names = [spec.name for spec in self.operands]
+        known = [*names, *self.options.model_fields, *(f"{x}_{y}" for x in names for y in OperandOptions.model_fields)]
+        close = difflib.get_close_matches(name[:80].lower(), known, n=1)
+        return f"; did you mean {close[0]}?" if close else f"; its operands are {', '.join(names)}"
+
+
+def _validated(model: type[Model], fields: Mapping[str, Any], prefix: str = "") -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+        raise InvalidOption(f"{prefix}{name} cannot be {quote(fields[name])}: {reason}", prefix + name) from None
+
+
+_MATRIX = [[1, 0, 0, 2], [0, 3, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]]
+_CSR = {"format": "csr", "shape": [2, 3], "data": [1.0, 2.0], "indices": [0, 2], "indptr": [0, 1, 2]}
+
+MATMUL = Operation(
+    "matmul",
+    "alpha · a @ b + beta · c, with shapes as in numpy.matmul",
+    (
+        OperandSpec("a", "The left factor."),
+        OperandSpec("b", "The right factor."),
+        OperandSpec("c", "Added to the product; it broadcasts.", required=False),
+    ),
+    MatmulOptions,
+    {
+        "Sparse matrix times vector": {"a": [[1, 0], [0, 2]], "b": [3, 4], "a_format": "csr"},
+        "SciPy's keys, with a bias": {"a": _CSR, "b": [[1, 2], [3, 4], [5, 6]], "c": [10, 20], "verify": True},
+        "Dense times blocked CSC": {"a": [[1, 2, 3, 4]], "b": _MATRIX, "b_format": "bcsc:2x2"},
+    },
+)
+TILES = Operation(
+    "tiles",
+    "Count the non-zeros in each tile of a, and analyse how they fall",
+    (OperandSpec("a", "The tensor to cut into tiles."),),
+    Options,
+    {"Tiles of 2 × 2": {"a": _MATRIX, "tile": [2, 2]}},
+)
+CONVERT = Operation(
+    "convert",
+    "Convert a to format and dtype",
+    (OperandSpec("a", "The tensor to convert."),),
+    ConvertOptions,
+    {"To blocks": {"a": _MATRIX, "format": "bsr:2x2"}, "To dense": {"a": _CSR, "format": "dense", "dtype": "int8"}},
+)
+OPERATIONS = {operation.name: operation for operation in (MATMUL, TILES, CONVERT)}

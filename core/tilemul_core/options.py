@@ -1,0 +1,113 @@
+"""The options of operations. Each accepts its JSON form and its text form, as in a query or a form part."""
+
+import cmath
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
+
+from .dtypes import DTypeName
+from .encoding import MAX_RANK, MAX_SIZE
+
+MAX_REPEATS = 10_000_000
+MAX_FORMAT_LENGTH = 4096
+
+
+def _split_sizes(value: object) -> object:
+    if isinstance(value, str):
+        return re.split(r"\s*[xX×,]\s*", value.strip().removeprefix("[").removesuffix("]").strip())
+    return [value] if isinstance(value, int) else value
+
+
+def _not_a_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _scalar(value: Any) -> int | float | complex:
+    """A whole number stays an integer, so that it leaves an integer product exact."""
+    if isinstance(value, str):
+        for kind in (int, float, complex):
+            try:
+                value = kind(value)
+                break
+            except ValueError:
+                continue
+    if isinstance(value, bool) or not isinstance(value, int | float | complex):
+        raise ValueError("expected a number, such as 2, 0.5 or 1+2j")
+    if not (abs(value) < 2**64 if isinstance(value, int) else cmath.isfinite(value)):
+        raise ValueError("expected a finite number that fits 64 bits")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_a_boolean)]
+Format = Annotated[str, Field(max_length=MAX_FORMAT_LENGTH)]
+Scalar = Annotated[
+    int | float | complex, PlainValidator(_scalar), WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string"}]})
+]
+Sizes = Annotated[
+    tuple[Annotated[Count, Field(ge=1, le=MAX_SIZE)], ...],
+    Field(min_length=1, max_length=MAX_RANK),
+    BeforeValidator(_split_sizes),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "array", "items": {"type": "integer", "minimum": 1}, "minItems": 1, "maxItems": MAX_RANK},
+                {"type": "string", "pattern": "^[1-9][0-9]*(x[1-9][0-9]*)*$"},
+            ]
+        }
+    ),
+]
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class OperandOptions(Fields):
+    """For an operand X, the options X_dtype, X_format and so on."""
+
+    dtype: DTypeName | None = None
+    """Cast the operand, which sets the working type."""
+    format: Format | None = None
+    """Convert the operand, and pin the kernel to this format."""
+
+
+class Options(Fields):
+    """What every operation takes."""
+
+    format: Format | None = None
+    """The format of the finished result."""
+    dtype: DTypeName | None = None
+    """The element type of the finished result. A value that does not fit is an error."""
+    output: Literal["inline", "stored", "none"] = "inline"
+    """Send the result, store it and send its id, or send the report alone."""
+    tile: Sizes = (16, 16)
+    """The tile for statistics. It covers the last dimensions."""
+    stats: bool = True
+    """False leaves nnz, sparsity, density and tiles out of the report."""
+    repeats: Annotated[Count, Field(ge=1, le=MAX_REPEATS)] = 1
+    """Run the kernel this many times; kernel_ms is the median."""
+    threads: Annotated[Count, Field(ge=1)] | None = None
+    """Use at most this many threads. The result does not depend on it."""
+    verify: bool = False
+    """Also compute the result with NumPy or SciPy in wide precision, and compare."""
+
+
+class ConvertOptions(Options):
+    keep_zeros: bool = False
+    """Keep the input's stored zeros."""
+
+
+class MatmulOptions(Options):
+    alpha: Scalar = 1
+    """Scales a @ b."""
+    beta: Scalar = 1
+    """Scales c. With 0, c is not read."""
+    transpose_a: bool = False
+    """Swap the last two dimensions of a."""
+    transpose_b: bool = False
+    """Swap the last two dimensions of b."""
+    device: Literal["cpu"] = "cpu"
+    """Where the product runs."""

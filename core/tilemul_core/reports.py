@@ -1,0 +1,83 @@
+"""The report that comes with every result. Fields that are None are left out when it is written."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="strings")
+
+
+class TileSummary(Section):
+    tile: tuple[int, ...]
+    grid: tuple[int, ...]
+    total: int
+    zero: int
+    nonzero: int
+    sparsity: float
+    density: float
+
+
+class Description(Section):
+    shape: tuple[int, ...]
+    dtype: str
+    format: str
+    stored: int
+    """Values kept, padding included."""
+    nnz: int | None = None
+    """Values that are not zero."""
+    sparsity: float | None = None
+    density: float | None = None
+    tiles: TileSummary | None = None
+
+
+class Kernel(Section):
+    name: str
+    isa: str
+    threads: int
+    layouts: dict[str, str]
+    """The storage in which each operand was really read."""
+    flops: int
+    """Useful work: 2 · nnz(a) · N for a sparse a times N dense columns."""
+    gflops: float
+    dense_equivalent_gflops: float
+    """The rate that a dense product would need to finish as soon."""
+
+
+class Timing(Section):
+    queue_ms: float = 0
+    decode_ms: float = 0
+    prepare_ms: float = 0
+    """Work that depends only on a sparse operand, and conversions that the request asked for."""
+    compile_ms: float = 0
+    kernel_ms: float = 0
+    """All the rest of the computation: the median over the repeats."""
+    total_ms: float = 0
+
+
+class Verification(Section):
+    ok: bool
+    """Whether every element is within the rounding bound."""
+    max_abs_error: float
+
+
+class TileAnalysis(Section):
+    padded_shape: tuple[int, ...]
+    padding_ratio: float
+    """Padding ÷ padded elements."""
+    fill: float
+    """Non-zeros ÷ elements of the non-zero tiles, padding included."""
+    fill_histogram: tuple[int, ...]
+    """Non-zero tiles with a fill in (0, 0.1], ..., (0.9, 1]."""
+    random_sparsity: float
+    """The tile sparsity expected if the non-zeros were scattered evenly."""
+    imbalance: float
+    """Largest ÷ mean number of non-zero tiles per row of tiles."""
+
+
+class Report(Section):
+    operands: dict[str, Description]
+    result: Description | None = None
+    kernel: Kernel | None = None
+    analysis: TileAnalysis | None = None
+    timing: Timing = Timing()
+    verify: Verification | None = None

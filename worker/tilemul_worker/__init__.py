@@ -1,0 +1,1 @@
+"""What a worker process runs: the operations and their kernels."""

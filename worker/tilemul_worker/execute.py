@@ -1,0 +1,68 @@
+"""One operation from start to end: bring the operands to their formats, run it, and describe what went in and out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tilemul_core.convert import convert, to_dtype
+from tilemul_core.dtypes import DTYPES
+from tilemul_core.errors import blame
+from tilemul_core.formats import encoding_for
+from tilemul_core.options import OperandOptions, Options
+from tilemul_core.reports import Report
+from tilemul_core.tensor import Tensor
+
+from .context import Context
+from .jit.timing import numba_compiling
+from .operations import convert as convert_operation
+from .operations import matmul, tiles
+from .operations.base import Operand, Outcome
+from .tiles.describe import describe
+
+IMPLEMENTATIONS: dict[str, Callable[[Mapping[str, Operand], Any, Context], Outcome]] = {
+    "matmul": matmul.run,
+    "tiles": tiles.run,
+    "convert": convert_operation.run,
+}
+
+
+def execute(
+    operation: str,
+    operands: Mapping[str, Operand],
+    operand_options: Mapping[str, OperandOptions],
+    options: Options,
+    context: Context,
+) -> tuple[Tensor, Report]:
+    context = replace(context, threads=min(context.threads, options.threads or context.threads))
+    keep_zeros = getattr(options, "keep_zeros", False)
+    with numba_compiling(context.stopwatch):
+        with context.stopwatch.phase("prepare"):
+            operands = {
+                name: _as_requested(name, operand, operand_options.get(name, OperandOptions()), keep_zeros, context)
+                for name, operand in operands.items()
+            }
+        outcome = IMPLEMENTATIONS[operation](operands, options, context)
+        described = {name: describe(operand, options, context) for name, operand in operands.items()}
+        result = describe(Operand(outcome.result), options, context)
+    return outcome.result, Report(
+        operands=described, result=result, timing=context.stopwatch.timing(), **outcome.sections
+    )
+
+
+def _as_requested(name: str, operand: Operand, wanted: OperandOptions, keep_zeros: bool, context: Context) -> Operand:
+    if wanted.dtype is None and wanted.format is None:
+        return operand
+
+    def make() -> Tensor:
+        tensor = operand.tensor
+        if wanted.dtype is not None:
+            with blame(f"{name}_dtype"):
+                tensor = to_dtype(tensor, DTYPES[wanted.dtype], context.budget)
+        if wanted.format is not None:
+            with blame(f"{name}_format"):
+                tensor = convert(tensor, encoding_for(wanted.format, tensor.rank), context.budget, keep_zeros)
+        return tensor
+
+    change = wanted.dtype, wanted.format, keep_zeros
+    key = None if operand.key is None else (operand.key, change)
+    return Operand(context.remember(operand.key, change, make), key, pinned=wanted.format is not None)

@@ -1,0 +1,54 @@
+"""Where a request's time goes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from tilemul_core.reports import Timing
+
+Phase = Literal["decode", "prepare", "compile", "other"]
+
+
+class Stopwatch:
+    """Phases nest, and each moment counts toward the innermost one only."""
+
+    def __init__(self) -> None:
+        self._started = self._lap = time.perf_counter()
+        self._phases: list[Phase] = ["other"]
+        self._seconds: dict[Phase, float] = defaultdict(float)
+        self.kernel_seconds = 0.0
+
+    def enter(self, phase: Phase) -> None:
+        self._book()
+        self._phases.append(phase)
+
+    def leave(self) -> None:
+        self._book()
+        self._phases.pop()
+
+    @contextmanager
+    def phase(self, phase: Phase) -> Iterator[None]:
+        self.enter(phase)
+        try:
+            yield
+        finally:
+            self.leave()
+
+    def seconds(self, phase: Phase) -> float:
+        return self._seconds[phase]
+
+    def timing(self) -> Timing:
+        return Timing(
+            decode_ms=1000 * self._seconds["decode"],
+            prepare_ms=1000 * self._seconds["prepare"],
+            compile_ms=1000 * self._seconds["compile"],
+            kernel_ms=1000 * self.kernel_seconds,
+            total_ms=1000 * (time.perf_counter() - self._started),
+        )
+
+    def _book(self) -> None:
+        now = time.perf_counter()
+        self._seconds[self._phases[-1]] += now - self._lap
+        self._lap = now
