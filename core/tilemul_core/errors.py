@@ -22,6 +22,14 @@ class Malformed(Error):
     status, code = 400, "malformed"
 
 
+class Unauthorized(Error):
+    status, code = 401, "unauthorized"
+
+
+class Forbidden(Error):
+    status, code = 403, "forbidden"
+
+
 class NotFound(Error):
     status, code = 404, "not-found"
 
@@ -60,6 +68,26 @@ class DoesNotFit(Error):
 
 class Cancelled(Error):
     status, code = 409, "cancelled"
+
+
+class Damaged(Error):
+    status, code = 500, "damaged"
+
+
+class WorkerDied(Error):
+    status, code = 500, "worker-died"
+
+
+class Unavailable(Error):
+    status, code = 503, "unavailable"
+
+
+class TimedOut(Error):
+    status, code = 504, "timed-out"
+
+
+class StorageFull(Error):
+    status, code = 507, "storage-full"
 
 
 @contextmanager
