@@ -5,7 +5,7 @@ position in the level above and a *coordinate*. The last level's positions index
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -26,8 +26,8 @@ def coordinate_type(size: int) -> DType:
 class LevelArrays:
     """What one level stores. An array that its type does not use is empty."""
 
-    positions: Array = ABSENT
-    coordinates: Array = ABSENT
+    positions: Array = field(default_factory=lambda: ABSENT)
+    coordinates: Array = field(default_factory=lambda: ABSENT)
 
 
 @dataclass(frozen=True)

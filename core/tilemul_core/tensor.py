@@ -69,6 +69,16 @@ class Tensor:
     def with_values(self, values: Array) -> "Tensor":
         return replace(self, values=frozen(values, values.dtype))
 
+    def transposed(self) -> "Tensor":
+        """The same arrays with the last two dimensions swapped: CSR becomes CSC."""
+        last = self.rank - 1
+        swap = {last: last - 1, last - 1: last}
+        levels = tuple(
+            replace(level, dimension=swap.get(level.dimension, level.dimension)) for level in self.encoding.levels
+        )
+        encoding = replace(self.encoding, levels=levels, name=None)
+        return replace(self, shape=(*self.shape[:-2], self.shape[-1], self.shape[-2]), encoding=encoding)
+
     def walk(self) -> Iterator[tuple[Level, LevelArrays, Extent]]:
         """The levels from the root down."""
         parents = 1

@@ -4,6 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilemul_core.budget import Budget
+from tilemul_core.convert import convert, to_dtype
+from tilemul_core.dtypes import DTYPES
+from tilemul_core.errors import blame
+from tilemul_core.formats import encoding_for
+from tilemul_core.options import Options
 from tilemul_core.tensor import Tensor
 
 
@@ -22,3 +28,15 @@ class Outcome:
     """In the format and dtype that were asked for."""
     sections: dict[str, Any] = field(default_factory=dict)
     """The report's fields that are particular to the operation."""
+
+
+def finished(result: Tensor, options: Options, budget: Budget, keep_zeros: bool = False) -> Tensor:
+    """The result in the dtype and format that were asked for, by default its own."""
+    encoding = result.encoding
+    if options.dtype is not None:
+        with blame("dtype"):
+            result = to_dtype(result, DTYPES[options.dtype], budget)
+    with blame("format"):
+        if options.format is not None:
+            encoding = encoding_for(options.format, result.rank)
+        return convert(result, encoding, budget, keep_zeros)

@@ -1,0 +1,1 @@
+"""Generating, compiling and caching machine code with llvmlite."""

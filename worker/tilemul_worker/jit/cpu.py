@@ -1,0 +1,66 @@
+"""The CPU as data: all that the generators and the planner know of a machine."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Cpu:
+    isa: str
+    vector_bytes: int
+    vector_registers: int
+    triple: str
+    name: str
+    features: str
+    has_fma: bool = True
+    # Where the system does not say: what most cores of the last ten years have at least.
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 16 << 20
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+    def shaped_like(self, other: "Cpu") -> "Cpu":
+        """This CPU, running code tiled for another's registers. LLVM splits the vectors that are too wide."""
+        return replace(self, isa=other.isa, vector_bytes=other.vector_bytes, vector_registers=other.vector_registers)
+
+
+AVX512 = Cpu("avx512", 64, 32, "x86_64-unknown-linux-gnu", "x86-64-v4", "")
+AVX2 = Cpu("avx2", 32, 16, "x86_64-unknown-linux-gnu", "x86-64-v3", "")
+NEON = Cpu("neon", 16, 32, "aarch64-unknown-linux-gnu", "generic", "+neon")
+BASELINE = Cpu("baseline", 16, 16, "x86_64-unknown-linux-gnu", "x86-64", "", has_fma=False)
+
+
+@cache
+def host_cpu() -> Cpu:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(("aarch64", "arm64")):
+        family = NEON
+    elif features.get("avx512f"):
+        family = AVX512
+    else:
+        family = AVX2 if features.get("avx2") and features.get("fma") else BASELINE
+    sizes = _cache_sizes()
+    return replace(
+        family,
+        triple=triple,
+        name=llvm.get_host_cpu_name(),
+        features=features.flatten(),
+        l1_bytes=sizes.get(1, family.l1_bytes),
+        l2_bytes=sizes.get(2, family.l2_bytes),
+        l3_bytes=sizes.get(3, family.l3_bytes),
+    )
+
+
+def _cache_sizes() -> dict[int, int]:
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        if size.with_name("type").read_text().strip() != "Instruction":
+            sizes[int(size.with_name("level").read_text())] = int(size.read_text().strip().removesuffix("K")) << 10
+    return sizes

@@ -1,0 +1,22 @@
+"""Records of 64-bit fields, which Python fills and generated code reads."""
+
+from typing import NamedTuple, TypeVar
+
+from .builder import I64, POINTER, Builder, Value
+
+Record = TypeVar("Record", bound=NamedTuple)
+
+
+class Address(int):
+    """Marks a field that generated code reads as a pointer."""
+
+
+class Fields:
+    """The fields of a NamedTuple of integers that lies at `address` as an array of int64. Each use is a load."""
+
+    def __init__(self, b: Builder, address: Value, record: type[Record]) -> None:
+        self._builder, self._address, self._record = b, address, record
+
+    def __getattr__(self, name: str) -> Value:
+        type = POINTER if self._record.__annotations__[name] is Address else I64
+        return self._builder.load(self._address + 8 * self._record._fields.index(name), type)

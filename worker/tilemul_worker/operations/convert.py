@@ -1,0 +1,13 @@
+from collections.abc import Mapping
+
+from tilemul_core.options import ConvertOptions
+
+from .. import verify
+from ..context import Context
+from .base import Operand, Outcome, finished
+
+
+def run(operands: Mapping[str, Operand], options: ConvertOptions, context: Context) -> Outcome:
+    a = operands["a"].tensor
+    result = context.measure(lambda: finished(a, options, context.budget, options.keep_zeros), options.repeats)
+    return Outcome(result, {"verify": verify.conversion(a, result)} if options.verify else {})

@@ -1,0 +1,90 @@
+"""Generated copies that pack a panel of a dense matrix into contiguous memory, and unpack one."""
+
+from dataclasses import dataclass
+
+from ..jit.builder import I32, I64, Builder, Value, vector
+from ..jit.cpu import CACHE_LINE, Cpu
+from .records import COPY_PARAMETERS
+
+_LANE_BYTES = 16  # x86 shuffles are cheap only within this many bytes.
+_ROWS_AHEAD = 8
+
+
+@dataclass(frozen=True)
+class Copy:
+    """target[i, j] = source[i, j]. The target's rows have room for whole vectors."""
+
+    itemsize: int
+
+    def generate(self, cpu: Cpu) -> str:
+        b = Builder(*COPY_PARAMETERS)
+        source, source_stride, target, target_stride, rows, columns = b.arguments
+        words = vector(I32, cpu.vector_bytes // 4)
+        nbytes = columns * self.itemsize
+        whole = nbytes - nbytes % cpu.vector_bytes
+        mask = b.first_lanes((nbytes - whole) // 4, words.count)
+        with b.loop(0, rows, name="row") as row:
+            row_in, row_out = source + row * source_stride, target + row * target_stride
+            with b.loop(0, whole, cpu.vector_bytes, name="byte") as byte:
+                b.prefetch(row_in + byte + source_stride * _ROWS_AHEAD)
+                b.store(row_out + byte, b.load(row_in + byte, words))
+            with b.when(whole < nbytes):
+                b.store(row_out + whole, b.load(row_in + whole, words, mask))
+        return b.finish()
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """target[j, i] = source[i, j], in blocks that fill a cache line in each target row."""
+
+    itemsize: int
+    streams_target: bool
+    """Whether the inner loop runs along the target's rows. It should run along the side that is not in cache."""
+
+    def generate(self, cpu: Cpu) -> str:
+        b = Builder(*COPY_PARAMETERS)
+        source, source_stride, target, target_stride, rows, columns = b.arguments
+        height, width = CACHE_LINE // self.itemsize, _LANE_BYTES // self.itemsize
+        whole_rows, whole_columns = rows - rows % height, columns - columns % width
+
+        def addresses(i: Value, j: Value) -> tuple[Value, Value]:
+            return source + i * source_stride + j * self.itemsize, target + j * target_stride + i * self.itemsize
+
+        def block(i: Value, j: Value) -> None:
+            for offset in range(0, height, cpu.lanes(self.itemsize)):
+                block_in, block_out = addresses(i + offset, j)
+                for k, column in enumerate(self._columns(b, block_in, source_stride, cpu)):
+                    b.store(block_out + target_stride * k, column)
+
+        if self.streams_target:
+            with b.loop(0, whole_columns, width, name="j") as j, b.loop(0, whole_rows, height) as i:
+                block(i, j)
+        else:
+            with b.loop(0, whole_rows, height) as i, b.loop(0, whole_columns, width, name="j") as j:
+                block(i, j)
+        with b.loop(0, rows) as i, b.loop(b.select(i < whole_rows, whole_columns, 0), columns, name="j") as j:
+            element_in, element_out = addresses(i, j)
+            b.store(element_out, b.load(element_in, vector(I32, self.itemsize // 4)))
+        return b.finish()
+
+    def _columns(self, b: Builder, source: Value, stride: Value, cpu: Cpu) -> list[Value]:
+        """16 bytes from each of a vector's worth of rows, as one vector per column."""
+        width, groups = _LANE_BYTES // self.itemsize, cpu.vector_bytes // _LANE_BYTES
+        piece = vector(I32, 4) if self.itemsize == 4 else vector(I64, 2)
+        # Vector r holds rows r, r + width, ... in its 16-byte lanes. Interleaving then transposes each lane.
+        vectors = [
+            b.concatenate([b.load(source + stride * (group * width + row), piece) for group in range(groups)])
+            for row in range(width)
+        ]
+        half, lanes = width // 2, width * groups
+        for _ in range(width.bit_length() - 1):
+            vectors = [
+                b.shuffle(
+                    vectors[pair],
+                    [lane // width * width + start + lane % width // 2 + lane % 2 * lanes for lane in range(lanes)],
+                    vectors[pair + half],
+                )
+                for pair in range(half)
+                for start in (0, half)
+            ]
+        return vectors

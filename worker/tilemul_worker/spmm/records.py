@@ -1,0 +1,58 @@
+"""What the generated code is told: a layout's steps, and one thread's task."""
+
+from typing import NamedTuple
+
+from ..jit.builder import I64, POINTER
+from ..jit.record import Address
+
+KERNEL_PARAMETERS = (POINTER, POINTER, I64, POINTER, I64, I64)
+"""step, b, bytes between rows of b, c, bytes between rows of c, columns of b and c"""
+COPY_PARAMETERS = (POINTER, I64, POINTER, I64, I64, I64)
+"""source, bytes between its rows, target, bytes between its rows, the source's rows, the source's columns"""
+
+
+class Step(NamedTuple):
+    """Segments of one height, from one chunk of rows and one stage of columns."""
+
+    chunk: int
+    stage_start: int
+    stage_size: int
+    height: int
+    segments: int
+    rows: Address
+    """uint32 for each segment: twice its first row, plus 1 if it adds to the result rather than replacing it."""
+    bounds: Address
+    """int64: segment s has the columns at bounds[s] <= p < bounds[s + 1]."""
+    columns: Address
+    """uint32."""
+    values: Address
+    """`height` values for each column."""
+
+
+class Task(NamedTuple):
+    """A range of chunks times a range of dense columns. Strides are in bytes."""
+
+    steps: Address
+    step_count: int
+    first_chunk: int
+    end_chunk: int
+    first_row: int
+    row_count: int
+    kernels: Address
+    """A micro-kernel's address for each height."""
+    columns: int
+    panel: int
+    b: Address
+    b_row_stride: int
+    b_column_stride: int
+    c: Address
+    c_row_stride: int
+    c_column_stride: int
+    pack: int
+    """The address of the copy that fills `packed_b`, or 0 if b is read in place."""
+    pack_transposes: int
+    packed_b: Address
+    unpack: int
+    """The address of the transposing copy that empties `packed_c`, or 0 if c is written in place."""
+    packed_c: Address
+    packed_stride: int

@@ -1,0 +1,55 @@
+"""The sparse operand, in any encoding and with any batches, as the rows of one matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tilemul_core.budget import Budget
+from tilemul_core.convert import convert
+from tilemul_core.direct import CSR
+from tilemul_core.dtypes import INT64, largest_magnitude, nonzero_mask
+from tilemul_core.entries import Entries, pack, unpack
+from tilemul_core.errors import TooLarge
+from tilemul_core.tensor import Tensor
+
+from .shapes import ProductShape
+
+MAX_SIZE = 2**31 - 1  # A layout's rows and columns are 32 bits wide.
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    csr: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.csr.nbytes
+
+    @cached_property
+    def nnz(self) -> int:
+        return int(np.count_nonzero(nonzero_mask(self.csr.values)))
+
+    @cached_property
+    def weight(self) -> int:
+        """For integers: times max |b|, it bounds every partial sum."""
+        return largest_magnitude(self.csr.values) * int(np.diff(self.csr.levels[1].positions).max())
+
+
+def fold_rows(a: Tensor, shape: ProductShape, keep_zeros: bool, budget: Budget) -> Rows:
+    rows, inner, _ = shape.folded
+    if max(rows, inner) > MAX_SIZE:
+        raise TooLarge(f"the sparse operand has {rows:,} × {inner:,} elements; each size is limited to {MAX_SIZE:,}")
+    if a.rank == 2:
+        return Rows(convert(a, CSR, budget, keep_zeros))
+    entries = unpack(a, keep_zeros)
+    row, column = np.zeros((2, len(entries.values)), INT64)
+    missing = len(shape.batch) - len(a.shape[:-2])
+    for axis, index in enumerate(entries.indices[:-2], missing):
+        row = row * shape.a_batch[axis] + index
+        if axis in shape.shared_axes:
+            column = column * shape.a_batch[axis] + index
+    if a.rank > 1:
+        row = row * shape.rows + entries.indices[-2]
+    column = column * shape.inner + entries.indices[-1]
+    return Rows(pack(Entries((rows, inner), (row, column), entries.values), CSR, budget))

@@ -1,0 +1,68 @@
+"""The matrix-vector micro-kernel. With one dense column the lanes must come from the sparse side."""
+
+from dataclasses import dataclass
+
+from ..jit.builder import Builder, Value
+from ..jit.cpu import Cpu
+from ..jit.record import Fields
+from .arithmetic import Arithmetic
+from .records import KERNEL_PARAMETERS, Step
+
+_COLUMNS_AT_ONCE = 8
+_LANE_BYTES = 16  # Wider vectors would need shuffles across lanes to gather x.
+
+
+@dataclass(frozen=True)
+class VectorKernel:
+    """A single row takes its columns in lanes. A taller segment takes its rows in lanes."""
+
+    dtype: str
+    height: int
+    skips_zeros: bool = False
+
+    def generate(self, cpu: Cpu) -> str:
+        b = Builder(*KERNEL_PARAMETERS)
+        math, height = Arithmetic(b, self.dtype, cpu, self.skips_zeros), self.height
+        address, x, _, y, _, _ = b.arguments
+        step = Fields(b, address, Step)
+        rows, bounds, columns, values = step.rows, step.bounds, step.columns, step.values
+
+        def x_at(p: Value) -> Value:
+            return x + b.load_index(columns, p, 32) * math.itemsize
+
+        def add_column(p: Value, total: Value) -> Value:
+            column = b.load(values + p * (height * math.itemsize), math.type(height))
+            return math.multiply_add(column, math.broadcast(x_at(p), height), total)
+
+        def sum_along_row(start: Value, end: Value) -> Value:
+            lanes = min(_LANE_BYTES // math.itemsize, _COLUMNS_AT_ONCE)
+            sums = [b.variable(math.zero(lanes)) for _ in range(_COLUMNS_AT_ONCE // lanes)]
+            with b.loop(start, end, _COLUMNS_AT_ONCE, name="p") as p:
+                for number, total in enumerate(sums):
+                    first = p + number * lanes
+                    # Separate loads beat the gather instruction on AMD, and match it on Intel.
+                    gathered = b.concatenate([b.load(x_at(first + lane), math.type(1)) for lane in range(lanes)])
+                    row = b.load(values + first * math.itemsize, math.type(lanes))
+                    total.set(math.multiply_add(row, gathered, total.get()))
+            return math.sum_lanes(b.concatenate([total.get() for total in sums]))
+
+        def sum_down_columns(start: Value, end: Value) -> Value:
+            sums = [b.variable(math.zero(height)) for _ in range(4)]
+            with b.loop(start, end, len(sums), name="p") as p:
+                for offset, total in enumerate(sums):
+                    total.set(add_column(p + offset, total.get()))
+            return (sums[0].get() + sums[1].get()) + (sums[2].get() + sums[3].get())
+
+        with b.loop(0, step.segments, name="segment") as segment:
+            header = b.load_index(rows, segment, 32)
+            start, end = b.load_index(bounds, segment), b.load_index(bounds, segment + 1)
+            result, total = y + (header >> 1) * math.itemsize, b.variable(math.zero(height))
+            unrolled_end = end - (end - start) % (_COLUMNS_AT_ONCE if height == 1 else 4)
+            with b.when(start < unrolled_end):
+                total.set((sum_along_row if height == 1 else sum_down_columns)(start, unrolled_end))
+            with b.loop(unrolled_end, end, name="p") as p:
+                total.set(add_column(p, total.get()))
+            with b.when((header & 1) > 0):
+                total.set(total.get() + b.load(result, math.type(height)))
+            b.store(result, total.get())
+        return b.finish()

@@ -1,0 +1,1 @@
+"""Counting the non-zeros in tiles, and what follows from the counts."""

@@ -1,0 +1,61 @@
+"""What the counts of a tensor's tiles say about padding, fill and balance."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilemul_core.dtypes import Array
+from tilemul_core.levels import run_starts
+from tilemul_core.reports import TileAnalysis
+from tilemul_core.tensor import Tensor
+
+_BINS = 10
+
+
+def analyse(shape: Sequence[int], tile: Sequence[int], counts: Tensor) -> TileAnalysis:
+    """`counts` is a COO tensor shaped like the grid."""
+    padded_shape = tuple(count * step for count, step in zip(counts.shape, tile, strict=True))
+    elements, padded, size = math.prod(shape), math.prod(padded_shape), math.prod(tile)
+    occupied = counts.values[counts.values > 0]
+    nnz = int(occupied.sum())
+    return TileAnalysis(
+        padded_shape=padded_shape,
+        padding_ratio=_ratio(padded - elements, padded),
+        fill=_ratio(nnz, len(occupied) * size),
+        fill_histogram=_histogram(occupied, size),
+        random_sparsity=_random_sparsity(shape, tile, _ratio(nnz, elements)),
+        imbalance=_ratio(_fullest_row(counts) * math.prod(counts.shape[:-1]), len(occupied)),
+    )
+
+
+def _ratio(above: float, below: int) -> float:
+    return above / below if below else 0
+
+
+def _histogram(counts: Array, size: int) -> tuple[int, ...]:
+    # In whole numbers, so that a fill of exactly 0.3 cannot round into the next bin.
+    tops = [min(size * number // _BINS, np.iinfo(np.int64).max) for number in range(1, _BINS)]
+    return tuple(np.bincount(np.searchsorted(tops, counts), minlength=_BINS).tolist())
+
+
+def _random_sparsity(shape: Sequence[int], tile: Sequence[int], density: float) -> float:
+    """The mean of (1 - density) ** elements over the tiles; those at an edge have fewer elements."""
+    if density == 1:
+        return 0
+    kinds = [
+        [(size // step, step), (int(size % step > 0), size % step)] for size, step in zip(shape, tile, strict=True)
+    ]
+    total, empty = 0, 0.0
+    for kind in itertools.product(*kinds):
+        number, elements = math.prod(count for count, _ in kind), math.prod(size for _, size in kind)
+        total, empty = total + number, empty + number * math.exp(elements * math.log1p(-density))
+    return _ratio(empty, total)
+
+
+def _fullest_row(counts: Tensor) -> int:
+    if counts.rank < 2:
+        return int(np.count_nonzero(counts.values))
+    starts = np.flatnonzero(run_starts(*(level.coordinates for level in counts.levels[:-1])))
+    return int(np.diff(starts, append=len(counts.values)).max(initial=0))

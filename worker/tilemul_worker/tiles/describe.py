@@ -1,0 +1,42 @@
+"""A tensor's description in the report."""
+
+import math
+
+import numpy as np
+
+from tilemul_core.dtypes import name_of, nonzero_mask
+from tilemul_core.options import Options
+from tilemul_core.reports import Description, TileSummary
+
+from ..context import Context
+from ..operations.base import Operand
+from .counts import count_tiles, grid_of, tile_for
+
+
+def describe(operand: Operand, options: Options, context: Context) -> Description:
+    tensor, tile = operand.tensor, tile_for(operand.tensor.rank, options.tile)
+    shape, dtype, format, stored = tensor.shape, name_of(tensor.dtype), tensor.format, len(tensor.values)
+    if not options.stats:
+        return Description(shape=shape, dtype=dtype, format=format, stored=stored)
+
+    def with_statistics() -> Description:
+        grid, elements = grid_of(shape, tile), math.prod(shape)
+        total, nnz = math.prod(grid), int(np.count_nonzero(nonzero_mask(tensor.values)))
+        if elements - nnz < math.prod(size % step or step for size, step in zip(shape, tile, strict=True)):
+            nonzero = total  # There are too few zeros to fill even the smallest tile.
+        else:
+            nonzero = min(nnz, 1) if total == 1 else len(count_tiles(tensor, tile, context.budget).values)
+        tiles = TileSummary(
+            tile=tile, grid=grid, total=total, zero=total - nonzero, nonzero=nonzero, **_shares(nonzero, total)
+        )
+        return Description(
+            shape=shape, dtype=dtype, format=format, stored=stored, nnz=nnz, tiles=tiles, **_shares(nnz, elements)
+        )
+
+    return context.remember(operand.key, ("description", tile), with_statistics)
+
+
+def _shares(nonzero: int, total: int) -> dict[str, float]:
+    return (
+        {"sparsity": (total - nonzero) / total, "density": nonzero / total} if total else {"sparsity": 0, "density": 1}
+    )
