@@ -1,0 +1,84 @@
+"""Tensors as JSON: nested lists, or an object with SciPy's keys or with levels."""
+
+from itertools import accumulate
+from operator import mul
+from typing import Any, BinaryIO
+
+import pydantic_core
+
+from .. import intake
+from ..budget import Budget
+from ..dtypes import DTYPES, INT64, Array, cast, dtype_named, name_of
+from ..errors import InvalidTensor, NotAcceptable, quote
+from ..options import OperandOptions
+from ..tensor import Tensor
+from . import json_levels, json_text, scipy_keys
+from .json_numbers import to_array, to_lists
+from .keys import check_keys, encoding_named
+from .upload import Upload
+
+MAX_NUMBERS = 10_000_000
+
+
+def recognises(upload: Upload) -> bool:
+    return json_text.opening(upload.head) is not None
+
+
+def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
+    return from_json(json_text.parse(bytes(upload.view())), options, budget)
+
+
+def from_json(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
+    """The tensor that a value from `json_text.parse` describes."""
+    document = value if isinstance(value, dict) else {"data": value}
+    dtype = dtype_named(document["dtype"]) if "dtype" in document else None
+    wanted = dtype if dtype is not None or options.dtype is None else DTYPES[options.dtype]
+    has_levels = "levels" in document or "values" in document
+
+    def read_values(lists: Any) -> Array:
+        values = to_array(lists, "values" if has_levels else "data", wanted)
+        budget.check_array(values.shape, values.dtype if dtype is None else dtype, "the values")
+        return values if dtype is None else cast(values, dtype)
+
+    format = document.get("format", "dense")
+    if not isinstance(format, str):
+        raise InvalidTensor(f"format must be a string, not {quote(format)}")
+    if has_levels:
+        check_keys(document, "a tensor given as levels", ["format", "shape", "levels", "values"], ["dtype"])
+        sizes = intake.checked_shape(document["shape"])
+        encoding = encoding_named(format, len(sizes))
+        return json_levels.to_tensor(sizes, encoding, document["levels"], document["values"], read_values, budget)
+    check_keys(document, "a tensor", (), ("format", "shape", "dtype", *scipy_keys.KEYS, "levels", "values"))
+    arrays = {
+        key: read_values(lists) if key == "data" else to_array(lists, key, INT64)
+        for key, lists in document.items()
+        if key in scipy_keys.KEYS
+    }
+    shape = intake.checked_shape(document["shape"]) if "shape" in document else None
+    return scipy_keys.to_tensor(format, shape, arrays, budget)
+
+
+def to_json(tensor: Tensor) -> dict[str, Any]:
+    _check_size(tensor)
+    keys = scipy_keys.from_tensor(tensor)
+    arrays = json_levels.from_tensor(tensor) if keys is None else {key: to_lists(array) for key, array in keys.items()}
+    return {"format": tensor.format, "shape": tensor.shape, "dtype": name_of(tensor.dtype), **arrays}
+
+
+def write(file: BinaryIO, tensor: Tensor, report: str) -> None:
+    file.write(envelope(to_json(tensor), report))
+
+
+def envelope(result: Any, report: str) -> bytes:
+    return b'{"result":%b,"report":%b}' % (pydantic_core.to_json(result, inf_nan_mode="strings"), report.encode())
+
+
+def _check_size(tensor: Tensor) -> None:
+    numbers = len(tensor.values) + sum(len(arrays.positions) + len(arrays.coordinates) for arrays in tensor.levels)
+    # An empty tensor of shape [10**9, 0] has no numbers, but a great many lists.
+    nesting = tensor.shape if tensor.encoding.is_row_major else json_levels.batch_shape(tensor.shape, tensor.encoding)
+    if (count := max([numbers, *accumulate(nesting, mul)])) > MAX_NUMBERS:
+        raise NotAcceptable(
+            f"the result has {count:,} items, over the limit of {MAX_NUMBERS:,} for JSON; "
+            "accept application/x-npz, or ask for output=stored"
+        )

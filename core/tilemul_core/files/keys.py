@@ -1,0 +1,25 @@
+"""Checks shared by the formats that name a tensor's parts: JSON's keys and an archive's members."""
+
+from collections.abc import Collection
+
+from ..encoding import Encoding
+from ..errors import InvalidFormat, InvalidTensor, quote
+from ..formats import encoding_for
+from ..options import MAX_FORMAT_LENGTH
+
+
+def check_keys(given: Collection[str], what: str, required: Collection[str], optional: Collection[str] = ()) -> None:
+    for key in given:
+        if key not in required and key not in optional:
+            raise InvalidTensor(
+                f"{what} has no {quote(key)}; it takes {', '.join([*required, *optional]) or 'nothing'}"
+            )
+    for key in required:
+        if key not in given:
+            raise InvalidTensor(f"{what} needs {key}")
+
+
+def encoding_named(format: str, rank: int) -> Encoding:
+    if len(format) > MAX_FORMAT_LENGTH:
+        raise InvalidFormat(f"the format {quote(format)} is over the limit of {MAX_FORMAT_LENGTH} characters")
+    return encoding_for(format, rank)

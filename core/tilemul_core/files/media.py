@@ -1,0 +1,12 @@
+"""The forms that a reply can take. Apart from their writers, so that the service can name them without loading any."""
+
+JSON = "application/json"
+NPZ = "application/x-npz"
+NPY = "application/x-npy"
+
+MEDIA_TYPES = {
+    JSON: "The result and the report.",
+    NPZ: "The result as numpy.load and scipy.sparse.load_npz read it. The report is also the member `report`.",
+    NPY: "A dense result, as numpy.load reads it.",
+}
+"""With their descriptions. Of those that a client likes equally, the first is sent."""

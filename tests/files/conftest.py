@@ -1,0 +1,34 @@
+import io
+import json
+
+import numpy as np
+import pytest
+
+from tilemul_core.budget import Budget
+from tilemul_core.convert import to_array
+from tilemul_core.files import reading
+from tilemul_core.files.upload import Upload
+from tilemul_core.options import OperandOptions
+
+BUDGET = Budget(1 << 24)
+
+
+@pytest.fixture
+def read():
+    """The tensor in a file's bytes or path, an array saved as .npy, JSON text, or a JSON value."""
+
+    def read(content, budget=BUDGET, **options):
+        if isinstance(content, np.ndarray):
+            np.save(buffer := io.BytesIO(), content)
+            content = buffer.getvalue()
+        if isinstance(content, list | dict):
+            content = json.dumps(content)
+        upload = Upload(content.encode() if isinstance(content, str) else content)
+        return reading.read(upload, OperandOptions(**options), budget)
+
+    return read
+
+
+@pytest.fixture
+def read_dense(read):
+    return lambda content, **options: to_array(read(content, **options), BUDGET)
