@@ -1,0 +1,58 @@
+"""Taking charge of the data folder when the server starts."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tilemul_worker.folders import Folders
+
+from .scratch import PREFIX
+from .settings import CannotStart
+
+_LOCK = "tilemul.lock"
+
+
+@contextmanager
+def claimed(data: Path) -> Iterator[None]:
+    """Make the folder private, keep other servers out of it, and clear what a crash left behind."""
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_private(data)
+    with (data / _LOCK).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotStart(f"another server is using {data}; give this one its own --data") from None
+        folders = Folders(data)
+        for folder in (folders.tensors, folders.scratch, folders.kernels, folders.passes):
+            folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folders.scratch.glob(f"{PREFIX}*"):
+            shutil.rmtree(leftover)
+        yield
+
+
+def _make_private(data: Path) -> None:
+    """Whoever can write here can run code in the workers, through the caches of compiled code."""
+    status = data.stat()
+    if status.st_uid != os.geteuid():
+        raise CannotStart(f"{data} belongs to another user, who could plant code in it; choose another --data")
+    if stat.S_IMODE(status.st_mode) == 0o700:
+        return
+    if any(data.iterdir()) and not (data / _LOCK).exists():  # Perhaps a home folder, which is not ours to change.
+        raise CannotStart(f"{data} holds other files and is open to other users; chmod it to 700, or choose another")
+    data.chmod(0o700)
+
+
+def kept_key(path: Path) -> str:
+    """The key in this file, which is generated if there is none."""
+    if path.exists() and (key := path.read_text().strip()):
+        return key
+    key = secrets.token_urlsafe(32)
+    path.touch(mode=0o600)
+    path.chmod(0o600)
+    path.write_text(f"{key}\n")
+    return key

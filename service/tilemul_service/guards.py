@@ -1,0 +1,59 @@
+"""Who may call. This runs before any route, so before a body is read."""
+
+import hashlib
+import hmac
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tilemul_core.errors import Error, Forbidden, Unauthorized, quote
+
+from .problems import problem_response
+from .settings import is_loopback
+
+STATIC_PATH = "/static"
+_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+
+
+class Guards:
+    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
+        self._app = app
+        self._key_digest = _digest(api_key.encode()) if api_key else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            try:
+                self._check(scope["path"], Headers(scope=scope))
+            except Error as error:
+                app = problem_response(error)
+        await app(scope, receive, send)
+
+    def _check(self, path: str, headers: Headers) -> None:
+        # A page on another site can make a browser post to loopback, or point its own host name there.
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
+            raise Forbidden(f"pages from {quote(origin)} may not call this server")
+        if self._key_digest is None:
+            if not _names_loopback(host):
+                raise Forbidden(f"without --api-key this server answers only to loopback names, not {quote(host)}")
+        elif path not in _OPEN_PATHS and not path.startswith(f"{STATIC_PATH}/"):
+            scheme, _, key = headers.get("authorization", "").partition(" ")
+            matches = hmac.compare_digest(_digest(key.strip().encode("latin-1")), self._key_digest)
+            if scheme.lower() != "bearer" or not matches:
+                raise Unauthorized("the API key is missing or wrong; send it as Authorization: Bearer KEY")
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests are compared, so that not even the key's length shows in the time taken."""
+    return hashlib.sha256(key).digest()
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        return False

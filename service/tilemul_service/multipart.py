@@ -1,0 +1,88 @@
+"""Multipart forms, streamed part by part. Starlette's own parser would copy each file once more."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from tilemul_core.errors import Malformed, TooLarge, blame, quote
+from tilemul_core.files.upload import Upload
+from tilemul_worker.messages import Text
+
+from .scratch import Spool
+
+MAX_PARTS = 256
+
+
+async def read_parts(
+    chunks: AsyncIterator[bytes], boundary: bytes, new_spool: Callable[[], Spool]
+) -> list[tuple[str, Text | Upload]]:
+    if not boundary:
+        raise Malformed("the Content-Type multipart/form-data needs a boundary")
+    form = _Form(new_spool)
+    try:
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": form.on_header_field,
+                "on_header_value": form.on_header_value,
+                "on_header_end": form.on_header_end,
+                "on_headers_finished": form.on_headers_finished,
+                "on_part_data": form.on_part_data,
+                "on_part_end": form.on_part_end,
+                "on_end": form.on_end,
+            },
+        )
+        async for chunk in chunks:
+            parser.write(chunk)
+    except FormParserError as error:
+        raise Malformed(f"the multipart body cannot be read: {quote(str(error), 160)}") from None
+    if not form.is_complete:
+        raise Malformed("the multipart body ends before its closing boundary")
+    return form.parts
+
+
+class _Form:
+    def __init__(self, new_spool: Callable[[], Spool]) -> None:
+        self.parts: list[tuple[str, Text | Upload]] = []
+        self.is_complete = False
+        self._new_spool = new_spool
+        self._spool = new_spool()
+        self._header = self._value = b""
+        self._disposition: dict[bytes, bytes] = {}
+        self._name = ""
+
+    def on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def on_header_end(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            self._disposition = parse_options_header(self._value)[1]
+        self._header = self._value = b""
+
+    def on_headers_finished(self) -> None:
+        if len(self.parts) == MAX_PARTS:
+            raise TooLarge(f"the form is over the limit of {MAX_PARTS} parts")
+        if b"name" not in self._disposition:
+            raise Malformed(f"part {len(self.parts) + 1} of the form has no name in its Content-Disposition")
+        self._name = self._disposition[b"name"].decode(errors="replace")
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        with blame(self._name[:80]):
+            self._spool.write(memoryview(data)[start:end])
+
+    def on_part_end(self) -> None:
+        content, file_name = self._spool.finish(), self._disposition.get(b"filename")
+        value: Text | Upload = Upload(content, None if file_name is None else file_name.decode(errors="replace"))
+        if file_name is None and isinstance(content, bytes) and b"\0" not in content:
+            with contextlib.suppress(UnicodeDecodeError):  # Some clients send a file without naming it.
+                value = Text(content.decode("utf-8-sig"))
+        self.parts.append((self._name, value))
+        self._spool, self._disposition = self._new_spool(), {}
+
+    def on_end(self) -> None:
+        self.is_complete = True

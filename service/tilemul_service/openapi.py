@@ -1,0 +1,148 @@
+"""The OpenAPI document. Routes read their own bodies, so their schemas come from the operations' declarations."""
+
+import json
+from typing import Any, get_args
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from tilemul_core.dtypes import DTypeName
+from tilemul_core.files import media
+from tilemul_core.operations import Operation
+from tilemul_core.options import OperandOptions
+from tilemul_core.reports import Report
+from tilemul_worker.store import ID_PATTERN
+
+from . import problems
+from .responses import REPORT_HEADER
+
+Schema = dict[str, Any]
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(title: str, required: list[str], properties: Schema) -> Schema:
+    return {
+        "title": title,
+        "type": "object",
+        "required": required,
+        "properties": properties,
+        "additionalProperties": False,
+    }
+
+
+_FILE = {"type": "string", "format": "binary"}
+_INDICES = {"type": "array", "items": {"type": "integer"}}
+_LAYOUT = {
+    "format": {"type": "string", "description": "A format's name, such as csr or bsr:4x4."},
+    "shape": {"type": "array", "items": {"type": "integer", "minimum": 0}},
+    "dtype": {"enum": list(get_args(DTypeName))},
+}
+_LEVEL = _object("Level", [], {"positions": _ref("Numbers"), "coordinates": _ref("Numbers")})
+_SCHEMAS = {
+    "Numbers": {
+        "description": 'A number or nested lists. "NaN", "Infinity", "-Infinity" and "1+2j" are numbers too.',
+        "anyOf": [{"type": ["number", "boolean", "string"]}, {"type": "array", "items": _ref("Numbers")}],
+    },
+    "Tensor": {
+        "anyOf": [
+            _ref("Numbers"),
+            _object(
+                "Dense, or SciPy's keys",
+                ["data"],
+                _LAYOUT
+                | {"data": _ref("Numbers"), "coords": {"type": "array", "items": _INDICES}}
+                | dict.fromkeys(("indices", "indptr", "row", "col", "offsets"), _INDICES),
+            ),
+            _object(
+                "Levels",
+                ["format", "shape", "levels", "values"],
+                _LAYOUT | {"levels": {"type": "array", "items": _LEVEL}, "values": _ref("Numbers")},
+            ),
+            _object("Stored", ["id"], {"id": {"type": "string", "pattern": f"^{ID_PATTERN}$"}}),
+        ]
+    },
+}
+
+
+class Result(BaseModel):
+    result: Any
+    report: Report
+
+
+ERROR_RESPONSES: dict[int | str, Schema] = {
+    "default": {"description": "A refusal or a failure.", "content": {problems.MEDIA_TYPE: {"schema": _ref("Problem")}}}
+}
+RESULT_RESPONSES: dict[int | str, Schema] = {
+    200: {
+        "model": Result,
+        "description": "\n".join(f"- `{name}`: {meaning}" for name, meaning in media.MEDIA_TYPES.items()),
+        "content": {name: {"schema": _FILE} for name in media.MEDIA_TYPES if name != media.JSON},
+        "headers": {
+            REPORT_HEADER: {"description": "The report, unless the body is JSON.", "schema": {"type": "string"}}
+        },
+    }
+}
+
+
+def option_schemas(model: type[BaseModel], prefix: str = "") -> dict[str, Schema]:
+    schemas = {}
+    for name, schema in model.model_json_schema()["properties"].items():
+        # A default goes into the text. As a keyword, the docs page would send it in the query as well as the body.
+        del schema["title"]
+        if (default := schema.pop("default", None)) is not None:
+            schema["description"] += f" Default: `{json.dumps(default)}`."
+        schemas[prefix + name] = schema
+    return schemas
+
+
+def query_parameters(schemas: dict[str, Schema]) -> list[Schema]:
+    return [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema, "explode": False}
+        for name, schema in schemas.items()
+    ]
+
+
+def request_of(operation: Operation) -> Schema:
+    options = option_schemas(operation.options)
+    for spec in operation.operands:
+        options |= option_schemas(OperandOptions, f"{spec.name}_")
+
+    def fields(operand: Schema, how: str = "") -> dict[str, Schema]:
+        return {spec.name: operand | {"description": spec.description + how} for spec in operation.operands} | options
+
+    def form(operand: Schema, how: str = "") -> Schema:
+        return _object(operation.name, [], fields(operand, how))
+
+    needed = " and ".join(spec.name for spec in operation.operands if spec.required)
+    examples = {title: {"value": body} for title, body in operation.examples.items()}
+    one_file = "The first operand that the query does not name, or an .npz of arrays named for operands."
+    return {
+        "parameters": query_parameters(fields({"type": "string"}, " An id, or JSON text.")),
+        "requestBody": {
+            "description": f"Needs {needed}. Each field goes in the body or in the query, not in both.",
+            "content": {
+                media.JSON: {"schema": form(_ref("Tensor")), "examples": examples},
+                "multipart/form-data": {"schema": form(_FILE, " A file, an id, or JSON text.")},
+                "application/octet-stream": {"schema": _FILE | {"description": one_file}},
+            },
+        },
+    }
+
+
+def install(app: FastAPI, needs_key: bool) -> None:
+    generate = app.openapi
+
+    def complete() -> Schema:
+        document = generate()
+        components = document["components"]
+        components["schemas"] |= _SCHEMAS | {"Problem": problems.Problem.model_json_schema()}
+        components["schemas"]["Result"]["properties"]["result"] = {"anyOf": [_ref("Tensor"), {"type": "null"}]}
+        if needs_key:
+            components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            document["security"] = [{"key": []}]
+        return document
+
+    app.openapi = complete  # type: ignore[method-assign]  # FastAPI's documented way to extend the document.

@@ -1,0 +1,1 @@
+"""Where calls run. Routes know only the interface in `base`."""

@@ -1,0 +1,70 @@
+"""Stored tensors. Routes that touch the disk are not async, so that they run in a thread."""
+
+import contextlib
+from typing import Annotated
+
+from fastapi import FastAPI, Path, Query
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tilemul_core.errors import Damaged, NotFound
+from tilemul_core.operations import CONVERT
+from tilemul_core.options import Fields
+from tilemul_worker.store import ID_PATTERN, STORE, Store, StoredTensor
+
+from .. import openapi
+from ..gateway import Gateway
+
+Id = Annotated[str, Path(description="The id that storing the tensor gave.")]
+
+
+class Paging(Fields):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    """At most this many items."""
+    after: Annotated[str, Field(pattern=f"^({ID_PATTERN})?$")] = ""
+    """The `next` of the page before."""
+
+
+class Page(BaseModel):
+    items: list[StoredTensor]
+    next: str | None
+
+
+def install(app: FastAPI, gateway: Gateway, store: Store) -> None:
+    @app.post(
+        "/v1/tensors",
+        status_code=201,
+        summary=STORE.summary,
+        tags=["tensors"],
+        response_model=StoredTensor,
+        openapi_extra=openapi.request_of(STORE),
+    )
+    async def store_tensor(request: Request) -> Response:
+        return await gateway.call(STORE.name, request, 201)
+
+    @app.get("/v1/tensors", summary="List the stored tensors, in the order of their ids", tags=["tensors"])
+    def list_tensors(paging: Annotated[Paging, Query()]) -> Page:
+        ids, items = store.ids(paging.after, paging.limit + 1), []
+        for identifier in ids[: paging.limit]:
+            with contextlib.suppress(Damaged, NotFound):  # One bad or just deleted file must not hide the rest.
+                items.append(store.describe(identifier))
+        return Page(items=items, next=ids[-2] if len(ids) > paging.limit else None)
+
+    @app.get("/v1/tensors/{id}", summary="Describe a stored tensor", tags=["tensors"])
+    def describe_tensor(id: Id) -> StoredTensor:
+        return store.describe(id)
+
+    @app.get(
+        "/v1/tensors/{id}/data",
+        summary="Fetch a stored tensor, as convert would give it",
+        tags=["tensors"],
+        responses=openapi.RESULT_RESPONSES,
+        openapi_extra={"parameters": openapi.query_parameters(openapi.option_schemas(CONVERT.options))},
+    )
+    async def fetch_tensor(id: Id, request: Request) -> Response:
+        return await gateway.call(CONVERT.name, request, a={"id": id})
+
+    @app.delete("/v1/tensors/{id}", status_code=204, summary="Delete a stored tensor", tags=["tensors"])
+    def delete_tensor(id: Id) -> None:
+        store.delete(id)

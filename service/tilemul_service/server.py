@@ -1,0 +1,43 @@
+"""Running the service until it is told to stop."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+
+import uvicorn
+
+from . import data_folder
+from .app import create_app
+from .pools.local import LocalPool
+from .settings import CannotStart, Settings, is_loopback
+
+_log = logging.getLogger("tilemul")
+
+
+def serve(settings: Settings) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(levelname)-9s %(message)s")
+    settings = replace(settings, data=settings.data.expanduser().absolute())
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(data_folder.claimed(settings.data))
+            if not settings.api_key and not is_loopback(settings.host):
+                key_file = settings.data / "api-key"
+                settings = replace(settings, api_key=data_folder.kept_key(key_file))
+                _log.info("Requests need the API key in %s", key_file)
+        except OSError as error:
+            raise CannotStart(f"cannot use {settings.data} as the data folder: {error.strerror}") from None
+        _log.info("Starting %d workers, with data in %s", settings.workers, settings.data)
+        uvicorn.run(
+            create_app(settings, LocalPool(settings)),
+            host=settings.host,
+            port=settings.port,
+            workers=1,
+            loop="uvloop",
+            http="httptools",
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )

@@ -1,0 +1,62 @@
+import io
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+
+MATRIX = np.array([[1.0, 0, 0], [0, 0, 2]])
+
+
+def test_store_describe_fetch_and_delete(server):
+    reply = server.ok("tensors", json={"a": MATRIX.tolist(), "format": "csr"})
+    described = reply.json()
+    assert (reply.status_code, described["format"], described["nnz"]) == (201, "csr", 2)
+    assert server.store(sp.csr_array(MATRIX)) == described["id"]
+    path = f"/v1/tensors/{described['id']}"
+    assert server.get(path).json() == described
+    assert server.get(f"{path}/data", params={"format": "dense"}).json()["result"]["data"] == MATRIX.tolist()
+    fetched = server.get(f"{path}/data", headers={"Accept": "application/x-npz"})
+    assert_array_equal(sp.load_npz(io.BytesIO(fetched.content)).toarray(), MATRIX)
+    assert server.delete(path).status_code == 204
+    for reply in (server.get(path), server.get(f"{path}/data"), server.delete(path)):
+        assert described["id"] in server.problem(reply, 404)["detail"]
+
+
+def test_a_stored_result_is_an_operand_and_has_statistics(server):
+    fields = {"a": MATRIX.tolist(), "b": [1.0, 2, 3], "stats": False}
+    result = server.ok("matmul", json=fields | {"output": "stored"}).json()["result"]
+    assert server.ok("convert", json={"a": result}).json()["result"]["data"] == [1, 6]
+    assert server.get(f"/v1/tensors/{result['id']}").json()["nnz"] == 2
+    assert server.ok("matmul", json=fields | {"output": "none"}).json()["result"] is None
+
+
+def test_stored_zeros_are_kept_on_request(server):
+    a = {"format": "coo", "shape": [2], "coords": [[0, 1]], "data": [0.0, 1.0]}
+    stored = [server.ok("tensors", json={"a": a, "keep_zeros": keep}).json()["stored"] for keep in (False, True)]
+    assert stored == [1, 2]
+
+
+def test_pages_list_each_tensor_once(server):
+    stored, listed, after = {server.store(np.array([n + 0.5])) for n in range(7)}, [], ""
+    while after is not None:
+        page = server.get("/v1/tensors", params={"limit": 3, "after": after}).json()
+        assert 1 <= len(page["items"]) <= 3
+        listed, after = listed + [item["id"] for item in page["items"]], page["next"]
+    assert listed == sorted(set(listed))
+    assert stored <= set(listed)
+    for name, value in [("limit", "0"), ("after", ".."), ("page", "2")]:
+        assert server.problem(server.get("/v1/tensors", params={name: value}), 422)["field"] == name
+
+
+def test_an_id_is_never_a_path(server):
+    server.problem(server.delete("/v1/tensors/..%2Ftilemul.lock"), 404)
+    server.problem(server.get("/v1/tensors/%2E%2E"), 404)
+    assert (server.data / "tilemul.lock").exists()
+
+
+def test_a_damaged_tensor_is_reported_and_can_be_mended(server):
+    path = server.data / "tensors" / (identifier := server.store(array := np.array([12.25, 3])))
+    path.write_bytes(path.read_bytes()[:-1] + b"\x01")
+    assert server.problem(server.post("/v1/tiles", params={"a": identifier}), 500)["code"] == "damaged"
+    server.store(array)
+    assert server.get(f"/v1/tensors/{identifier}/data").json()["result"]["data"] == [12.25, 3]
