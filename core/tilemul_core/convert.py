@@ -58,7 +58,7 @@ def is_tidy(tensor: Tensor) -> bool:
     while any(not level.type.is_full for level, _, _ in levels):
         level, arrays, extent = levels.pop()
         if level.type.is_full:
-            occupied = occupied.reshape(extent.parents, extent.size).any(axis=1)
+            occupied = np.asarray(occupied.reshape(extent.parents, extent.size).any(axis=1))
         elif occupied.all():
             occupied = np.diff(level.type.first_children(arrays, extent, np.arange(extent.parents + 1))) > 0
         else:

@@ -54,8 +54,8 @@ def _transpose(bounds: Array, columns: Array, values: Array, new_bounds: Array, 
     for p in range(len(columns)):
         cursors[np.uint64(columns[p])] += 1
     start = 0
-    for column in range(len(cursors)):
-        start, cursors[column] = start + cursors[column], start
+    for number in range(len(cursors)):
+        start, cursors[number] = start + cursors[number], start
     for row in range(len(bounds) - 1):
         for p in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
             column = np.uint64(columns[p])

@@ -29,7 +29,7 @@ class Level:
         if self.operator is None:
             return indices
         wide = indices.astype("int64") if self.block >= 2**31 else indices
-        blocks = wide // self.block
+        blocks: Array = wide // self.block
         return blocks if self.operator == "floordiv" else wide - blocks * self.block
 
     @property

@@ -4,25 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilemul_core.convert import convert, to_dtype
+from tilemul_core.convert import to_dtype, to_format
 from tilemul_core.dtypes import DTYPES
 from tilemul_core.errors import blame
-from tilemul_core.formats import encoding_for
 from tilemul_core.options import OperandOptions, Options
 from tilemul_core.reports import Report
 from tilemul_core.tensor import Tensor
 
 from .context import Context
 from .jit.timing import numba_compiling
-from .operations import convert as convert_operation
-from .operations import matmul, tiles
+from .operations import convert, matmul, tiles
 from .operations.base import Operand, Outcome
 from .tiles.describe import describe
 
 IMPLEMENTATIONS: dict[str, Callable[[Mapping[str, Operand], Any, Context], Outcome]] = {
     "matmul": matmul.run,
     "tiles": tiles.run,
-    "convert": convert_operation.run,
+    "convert": convert.run,
 }
 
 
@@ -60,7 +58,7 @@ def _as_requested(name: str, operand: Operand, wanted: OperandOptions, keep_zero
                 tensor = to_dtype(tensor, DTYPES[wanted.dtype], context.budget)
         if wanted.format is not None:
             with blame(f"{name}_format"):
-                tensor = convert(tensor, encoding_for(wanted.format, tensor.rank), context.budget, keep_zeros)
+                tensor = to_format(tensor, wanted.format, context.budget, keep_zeros)
         return tensor
 
     change = wanted.dtype, wanted.format, keep_zeros

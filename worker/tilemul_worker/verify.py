@@ -38,7 +38,7 @@ def precision(dtype: DType) -> tuple[float, float]:
     """The machine epsilon and the smallest positive number."""
     if is_integral(dtype):
         return 0, 0
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return float(info.eps), float(info.smallest_subnormal)
 
 

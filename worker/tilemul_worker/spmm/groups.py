@@ -5,11 +5,11 @@
 f . . . . .        height 1: row 2, columns [0], values [f]
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilemul_core.dtypes import INT64, Array
+from tilemul_core.dtypes import INT64, Array, DType
 from tilemul_core.passes import compiled
 from tilemul_core.tensor import Tensor, frozen
 
@@ -32,8 +32,12 @@ class Groups:
 
     @staticmethod
     def of(height: int, rows: Array, opens_at: Array, bounds: Array, columns: Array, values: Array) -> "Groups":
-        wide = (frozen(array, INT64) for array in (rows, opens_at, bounds))
-        return Groups(height, *wide, frozen(columns, np.dtype(np.int32)), frozen(values, values.dtype))
+        rows, opens_at, bounds = (frozen(array, INT64) for array in (rows, opens_at, bounds))
+        return Groups(height, rows, opens_at, bounds, frozen(columns, np.dtype(np.int32)), frozen(values, values.dtype))
+
+    def as_type(self, dtype: DType, absolute: bool) -> "Groups":
+        values = self.values.astype(dtype, copy=False)
+        return replace(self, values=frozen(abs(values) if absolute else values, dtype))
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Grouping:
     """What a shared column saves in a group of each height, from 0 up."""
     overhead: float = 0
     """What it costs to visit a row twice: in its group, and for the columns that it has alone."""
+    least_gain: float = 0
+    """For each non-zero of the matrix. A height that saves less in all is not worth its pass over b and c."""
     block_rows: int | None = None
     """Instead of a search: all rows in each block of this many have the same columns."""
 
@@ -58,7 +64,10 @@ def group_rows(csr: Tensor, grouping: Grouping, batch_rows: int) -> list[Groups]
         heights = np.tile(_block_heights(batch_rows, grouping.block_rows), csr.shape[0] // batch_rows)
         return _split(rows, heights, np.diff(bounds))
     if grouping.gains:
-        return _split(rows, *_choose_heights(rows.bounds, rows.columns, np.array(grouping.gains), grouping.overhead))
+        heights, shared, saved = _choose_heights(rows.bounds, rows.columns, np.array(grouping.gains), grouping.overhead)
+        worth = grouping.least_gain * len(columns) + grouping.overhead * csr.shape[0] / 4
+        if saved.sum() > worth:
+            return _split(rows, np.where(saved[heights] > worth / 8, heights, 1), shared)
     return [rows]
 
 
@@ -98,11 +107,14 @@ def _split(rows: Groups, heights: Array, shared: Array) -> list[Groups]:
 
 
 @compiled
-def _choose_heights(bounds: Array, columns: Array, gains: Array, overhead: float) -> tuple[Array, Array]:
-    """Greedily, for each row that starts a group, the height that saves most per row and the columns it shares."""
+def _choose_heights(bounds: Array, columns: Array, gains: Array, overhead: float) -> tuple[Array, Array, Array]:
+    """Greedily, for each row that starts a group, the height that saves most per row and the columns it shares.
+
+    Also what all the groups of each height save.
+    """
     count = len(bounds) - 1
     heights, shared = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    longest = 0
+    totals, longest = np.zeros(len(gains)), 0
     for row in range(count):
         longest = max(longest, bounds[row + 1] - bounds[row])
     common = np.empty(longest, np.int32)
@@ -128,8 +140,9 @@ def _choose_heights(bounds: Array, columns: Array, gains: Array, overhead: float
                 heights[row], shared[row], best = height, size, saved / height
             if size == 0:
                 break
+        totals[heights[row]] += best * heights[row]
         row += heights[row]
-    return heights, shared
+    return heights, shared, totals
 
 
 @compiled

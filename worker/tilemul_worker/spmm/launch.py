@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -54,8 +55,8 @@ def bind(layout: Layout, plan: Plan, b: Array, c: Array, context: Context, skips
     b_transposed, c_transposed = (not matrix.flags.c_contiguous for matrix in (b, c))
     packs = columns > 1 and (plan.packs or b_transposed)
     lanes = cpu.lanes(dtype.itemsize)
-    panel = plan.panel or columns
-    packed_columns = -(-min(panel, columns) // lanes) * lanes
+    panel = min(plan.panel, columns)
+    packed_columns = -(-panel // lanes) * lanes
     streams = plan.streams and not c_transposed and columns % lanes == 0 and c.ctypes.data % cpu.vector_bytes == 0
 
     kernels = np.zeros(MAX_HEIGHT + 1, INT64)
@@ -64,14 +65,11 @@ def bind(layout: Layout, plan: Plan, b: Array, c: Array, context: Context, skips
             kernels[height] = load(VectorKernel(name_of(dtype), height, skips_zeros))
         else:
             strips = PanelKernel.strips(cpu, dtype, height, columns)
-            kernels[height] = load(
-                PanelKernel(name_of(dtype), height, *strips, plan.prefetch, streams, skips_zeros, plan.unroll)
-            )
+            kernels[height] = load(PanelKernel(name_of(dtype), height, *strips, plan.prefetch, streams, skips_zeros))
     pack = load(Transpose(dtype.itemsize, False) if b_transposed else Copy(dtype.itemsize)) if packs else 0
     unpack = load(Transpose(dtype.itemsize, True)) if c_transposed else 0
     driver = context.resources.jit.load(Driver(), context.stopwatch)
 
-    # NumPy leaves the stride of a dimension of size 1 arbitrary.
     b_strides, c_strides = (_strides(matrix) for matrix in (b, c))
     tasks = []
     for chunks, dense_columns in _shares(layout, columns, panel, lanes, context.threads):
@@ -106,6 +104,7 @@ def bind(layout: Layout, plan: Plan, b: Array, c: Array, context: Context, skips
 
 
 def _strides(matrix: Array) -> tuple[int, int]:
+    """NumPy's own are arbitrary for a dimension of size 1."""
     rows, columns = matrix.shape
     size = matrix.itemsize
     return (columns * size, size) if matrix.flags.c_contiguous else (size, rows * size)
@@ -130,6 +129,6 @@ def _shares(layout: Layout, columns: int, panel: int, lanes: int, threads: int) 
     chunk_cuts = np.unique(np.searchsorted(middles, targets)).tolist()
     return [
         (range(*chunk_range), range(*column_range))
-        for chunk_range in zip(chunk_cuts, chunk_cuts[1:], strict=False)
-        for column_range in zip(column_cuts, column_cuts[1:], strict=False)
+        for chunk_range in pairwise(chunk_cuts)
+        for column_range in pairwise(column_cuts)
     ]

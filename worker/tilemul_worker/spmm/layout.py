@@ -106,20 +106,20 @@ def _segments(
 
     first = np.flatnonzero(run_starts(stages, chunks))
     stage_start = stages[first] * blocking.stage
-    step = Step(
-        chunk=chunks[first],
-        stage_start=stage_start,
-        stage_size=np.minimum(blocking.stage, shape[1] - stage_start),
-        height=groups.height,
-        segments=np.diff(first, append=len(rows)),
-        rows=headers.ctypes.data + first * headers.itemsize,
-        bounds=bounds.ctypes.data + first * bounds.itemsize,
-        columns=columns.ctypes.data,
-        values=values.ctypes.data,
-    )
-    table = np.empty((len(first), len(step)), INT64)
-    for number, field in enumerate(step):
-        table[:, number] = field
+    fields = {
+        "chunk": chunks[first],
+        "stage_start": stage_start,
+        "stage_size": np.minimum(blocking.stage, shape[1] - stage_start),
+        "height": groups.height,
+        "segments": np.diff(first, append=len(rows)),
+        "rows": headers.ctypes.data + first * headers.itemsize,
+        "bounds": bounds.ctypes.data + first * bounds.itemsize,
+        "columns": columns.ctypes.data,
+        "values": values.ctypes.data,
+    }
+    table = np.empty((len(first), len(fields)), INT64)
+    for number, name in enumerate(Step._fields):
+        table[:, number] = fields[name]
     return table, (headers, bounds, columns, values)
 
 

@@ -6,7 +6,7 @@ the strip of row k of b is loaded once and meets the segment's `height` values, 
 
 from dataclasses import dataclass
 
-import numpy as np
+from tilemul_core.dtypes import DType
 
 from ..jit.builder import Builder, Value, Variable
 from ..jit.cpu import CACHE_LINE, Cpu
@@ -18,7 +18,7 @@ MAX_VECTORS = 8
 _SUMS_IN_FLIGHT = 8  # Two multiply-adds start each cycle, and each takes four.
 
 
-def strip_vectors(cpu: Cpu, dtype: np.dtype, height: int) -> int:
+def strip_vectors(cpu: Cpu, dtype: DType, height: int) -> int:
     """The widest strip, a power of two, whose sums fit the registers beside the operands that they share."""
     vectors, spare = MAX_VECTORS, 3 if dtype.kind == "c" else 1
     while vectors > 1 and height * vectors + min(height, vectors) + spare > cpu.vector_registers:
@@ -41,10 +41,9 @@ class PanelKernel:
     """Whether the result is stored past the caches. Its rows must then be aligned."""
     skips_zeros: bool = False
     """Whether a stored zero is kept from meeting an infinity."""
-    unroll: int = 1
 
     @staticmethod
-    def strips(cpu: Cpu, dtype: np.dtype, height: int, columns: int) -> tuple[int, int, bool]:
+    def strips(cpu: Cpu, dtype: DType, height: int, columns: int) -> tuple[int, int, bool]:
         """`vectors`, `tail_vectors` and `tail_is_masked` for a b with this many columns."""
         lanes, vectors = cpu.lanes(dtype.itemsize), strip_vectors(cpu, dtype, height)
         whole, tail = divmod(columns, vectors * lanes)
@@ -99,12 +98,11 @@ class _Generator:
         with b.when(adds):
             for total, (address, mask) in zip(sums[0], places, strict=True):
                 total.set(b.load(address, self.math.type(self.lanes), mask))
-        unroll = max(copies, self.kernel.unroll)
-        if unroll > 1:
-            unrolled_end = end - (end - start) % unroll
-            with b.loop(start, unrolled_end, unroll, name="p") as p:
-                for offset in range(unroll):
-                    self.column(p + offset, dense, sums[offset % copies], masks)
+        if copies > 1:
+            unrolled_end = end - (end - start) % copies
+            with b.loop(start, unrolled_end, copies, name="p") as p:
+                for offset, copy in enumerate(sums):
+                    self.column(p + offset, dense, copy, masks)
             start = unrolled_end
         with b.loop(start, end, name="p") as p:
             self.column(p, dense, sums[0], masks)

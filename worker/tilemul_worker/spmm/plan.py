@@ -1,28 +1,165 @@
-from dataclasses import dataclass
+"""The cost model. It reads the pattern and the CPU, and times nothing, so one request always gets one plan.
+
+Costs are cycles per cache line of b or c. They were fitted on AMD Zen 3 (see docs/performance.md).
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tilemul_core.dtypes import DType
+
+from ..jit.cpu import CACHE_LINE, Cpu
+from .groups import Grouping
 from .layout import Blocking
+from .panel_kernel import strip_vectors
+from .pins import Pin
+from .profile import PartProfile, Profile
+
+WHOLE = 2**31
+"""A size that no dimension reaches."""
+
+_LOAD, _L1_MISS, _L2_MISS, _L3_MISS = 1.25, 1.0, 1.7, 4.0
+_UPDATE = 2.5  # Loading and storing a line of c that is in L2.
+_SEGMENT = 10.0  # Starting a segment, whatever its width.
+_PACK = 7.0
+_MAX_L3_BYTES = 32 << 20  # A larger L3 is shared by many cores.
+_PREFETCH_COLUMNS = 12
 
 
 @dataclass(frozen=True)
 class Plan:
     blocking: Blocking
-    panel: int
-    packs: bool
-    prefetch: int
-    streams: bool
-    unroll: int = 1
-    grouping: object = None
+    panel: int = WHOLE
+    """The dense columns that one pass over the sparse matrix covers."""
+    packs: bool = False
+    """Whether each panel of b is first copied into contiguous memory."""
+    prefetch: int = 0
+    streams: bool = False
 
 
-from .groups import Grouping
+def choose_grouping(pin: Pin, columns: int) -> Grouping:
+    if pin.block_rows or pin.single_rows:
+        return Grouping(block_rows=pin.block_rows)
+    # A row alone loads a vector of b for each multiply-add, and a group loads it once for all its rows. A group of
+    # five or six has less room for anything else in the registers, so it must be clearly better than one of four.
+    return Grouping(gains=(0, 0, 3, 6, 9, 10.5, 13), overhead=30, least_gain=0.3)
 
 
-def make_plan(profile, pin, columns, dtype, transposes, cpu):
-    return Plan(
-        Blocking(1024, 1024, 1024, 1024),
-        8 * cpu.lanes(dtype.itemsize),
-        True,
-        0,
-        False,
-        1,
-        Grouping(block_rows=pin.block_rows),
-    )
+@lru_cache(maxsize=256)
+def make_plan(profile: Profile, pin: Pin, columns: int, dtype: DType, transposes: bool, cpu: Cpu) -> Plan:
+    """`transposes` says that b or c is in Fortran order, so that panels must go through packed copies."""
+    if columns == 1:
+        return Plan(_pinned(Blocking(WHOLE, WHOLE, WHOLE, 1024), pin))
+    model = _Model(profile, columns, dtype, cpu)
+    return min((model.completed(plan) for plan in model.candidates(pin, transposes)), key=model.cost)
+
+
+def _pinned(blocking: Blocking, pin: Pin) -> Blocking:
+    if pin.tile is None:
+        return blocking
+    rows, columns = (min(size, WHOLE) for size in pin.tile)
+    return Blocking(columns, max(1, blocking.stage // columns) * columns, max(blocking.chunk, rows), rows)
+
+
+@dataclass(frozen=True)
+class _Model:
+    profile: Profile
+    columns: int
+    dtype: DType
+    cpu: Cpu
+
+    def candidates(self, pin: Pin, transposes: bool) -> Iterator[Plan]:
+        strip = strip_vectors(self.cpu, self.dtype, 1) * self.cpu.lanes(self.dtype.itemsize)
+        for panel, packs in [(strip, True)] if transposes else [(WHOLE, False), (strip, True)]:
+            # Rounded, so that similar widths share a layout.
+            row_bytes = max(CACHE_LINE, 2 ** math.ceil(math.log2(min(panel, self.columns) * self.dtype.itemsize)))
+            in_l1, in_l2 = (max(1, size // row_bytes) for size in (self.cpu.l1_bytes, self.cpu.l2_bytes))
+            # A panel of c is not contiguous, so it falls on only some of L2's sets.
+            chunk = max(16, in_l2 // (8 if panel < self.columns else 4))
+            blockings = [Blocking(WHOLE, WHOLE, chunk, 1 if self._rows_share(in_l1) else chunk)]
+            for stage in (in_l2, max(1, in_l2 // 2)):
+                if stage < self.profile.inner:
+                    blockings.append(Blocking(stage, stage, chunk, chunk))
+            for block in (in_l1, 2 * in_l1):
+                if block < self.profile.inner:
+                    blockings.append(Blocking(block, max(1, in_l2 // 2 // block) * block, chunk, chunk))
+            for blocking in blockings:
+                if not packs or min(blocking.stage, self.profile.inner) <= in_l2:
+                    yield Plan(_pinned(blocking, pin), panel, packs)
+
+    def _rows_share(self, capacity: int) -> bool:
+        """Whether neighbouring rows leave enough in the cache for each other that they must stay in order."""
+        parts = self.profile.parts
+        kept = sum(part.entries * (1 - part.miss_ratio(capacity)) for part in parts)
+        by_chance = sum(part.entries * min(1, capacity / max(part.columns_used, 1)) for part in parts)
+        return kept - by_chance > sum(part.entries for part in parts) / 4
+
+    def completed(self, plan: Plan) -> Plan:
+        """With the choices that follow from the blocking."""
+        profile, row_bytes = self.profile, self.columns * self.dtype.itemsize
+        written_once = plan.blocking.block >= profile.inner and len(profile.parts) == 1
+        leaves_l3 = (profile.rows + profile.inner) * row_bytes > self._l3_bytes / 3
+        streams = written_once and leaves_l3 and profile.rows * row_bytes > 2 * self.cpu.l2_bytes
+        waiting = sum(part.entries for part in profile.parts if self._waits(part, plan))
+        prefetches = 2 * waiting > sum(part.entries for part in profile.parts)
+        return replace(plan, prefetch=_PREFETCH_COLUMNS * prefetches, streams=streams)
+
+    def _waits(self, part: PartProfile, plan: Plan) -> bool:
+        """Whether fetching rows of b ahead repays its instructions."""
+        row_bytes, (l1, l2, l3) = self._row_bytes(plan), self._misses(part, plan)
+        block_bytes = min(plan.blocking.block, part.columns_used) * row_bytes
+        if part.height > 1:
+            return block_bytes > 2 * self.cpu.l1_bytes and l1 > 0.2
+        if row_bytes <= CACHE_LINE:  # Loads of narrow rows overlap unaided, unless they come from far away.
+            return l2 > 0.4
+        return (block_bytes >= self.cpu.l2_bytes / 2 and l1 > 0.5) or l3 > 0.1
+
+    def cost(self, plan: Plan) -> float:
+        """Cycles for each cache line of the dense columns."""
+        blocking, row_bytes = plan.blocking, self._row_bytes(plan)
+        lines = min(row_bytes, 8 * self.cpu.vector_bytes) / CACHE_LINE
+        straddles = 1.0 if plan.packs or row_bytes % self.cpu.vector_bytes == 0 else 1.4
+        c_leaves_l2 = self.profile.rows * row_bytes > self.cpu.l2_bytes / 2
+        update = _UPDATE + (plan.panel < self.columns)  # Parts of rows defeat the hardware's prefetcher.
+        total = _PACK * self.profile.inner if plan.packs else 0.0
+        for part in self.profile.parts:
+            l1, l2, l3 = self._misses(part, plan)
+            near, far = _LOAD * straddles + _L1_MISS * l1, _L2_MISS * l2 + _L3_MISS * l3
+            arithmetic = part.height * CACHE_LINE / self.cpu.vector_bytes / 2
+            # Arithmetic hides most of the near loads' time, or the other way round.
+            total += part.entries * (max(near, arithmetic) + min(near, arithmetic) / 8 + far)
+            total += part.segments(blocking.block) * (update * part.height + _SEGMENT / lines)
+            total += c_leaves_l2 * part.segments(blocking.stage) * _L2_MISS * part.height
+        return total
+
+    def _misses(self, part: PartProfile, plan: Plan) -> tuple[float, float, float]:
+        """The share of the entries that miss L1, L2 and L3."""
+        blocking, entries, used = plan.blocking, max(part.entries, 1), max(part.columns_used, 1)
+        # Pages of a mapped file fall unevenly on L2's sets.
+        sizes = self.cpu.l1_bytes, self.cpu.l2_bytes * (1 if plan.packs else 0.7), self._l3_bytes / 2
+        l1, l2, l3 = (size / self._row_bytes(plan) for size in sizes)
+
+        def blocked(capacity: float, block: int, uses: float) -> float:
+            """Each row of a block is fetched once, and again as far as the block outgrows the cache."""
+            first = -math.expm1(-uses) / uses
+            rows = min(block, self.profile.inner) * used / self.profile.inner
+            return first + (1 - first) * max(0, 1 - capacity / rows)
+
+        uses = entries / used
+        uses_in_chunk = uses * min(1, blocking.chunk / self.profile.rows)
+        # Sorting by length scatters rows that were neighbours, and with them what they left in L1 for each other.
+        in_order = part.miss_ratio(l1 if blocking.window == 1 else l1 / 4)
+        return (
+            min(in_order, blocked(l1, blocking.block, uses_in_chunk)),
+            min(part.miss_ratio(l2), blocked(l2, blocking.stage, uses)),
+            min(part.miss_ratio(l3), blocked(l3, blocking.stage, uses)) * (used > l3),
+        )
+
+    def _row_bytes(self, plan: Plan) -> int:
+        return min(plan.panel, self.columns) * self.dtype.itemsize
+
+    @property
+    def _l3_bytes(self) -> int:
+        return min(self.cpu.l3_bytes, _MAX_L3_BYTES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from .groups import group_rows
 from .launch import bind
 from .layout import Layout, lay_out
 from .pins import Pin, pin_of
-from .plan import Plan, make_plan
+from .plan import Plan, choose_grouping, make_plan
 from .product import Product
 from .profile import profile_of
 from .rows import Rows, fold_rows
@@ -59,11 +59,7 @@ class SparseMultiplier:
         b = staged.array.reshape(inner, columns, copy=False)
 
         transposes = not (b.flags.c_contiguous and c.flags.c_contiguous)
-        profile = self._prepared("profile", lambda: profile_of(self._rows.csr))
-        plan = make_plan(profile, self._pin, columns, dtype, transposes, context.cpu)
-        layout = self._prepared(
-            (dtype, absolute, plan.grouping, plan.blocking), lambda: self._lay_out(plan, dtype, absolute)
-        )
+        plan, layout = self._planned(dtype, absolute, transposes)
         launch = bind(layout, plan, b, c, context)
         stores_zeros = dtype.kind in "fc" and self._rows.nnz < len(self._rows.csr.values)
 
@@ -98,12 +94,18 @@ class SparseMultiplier:
             folding = self.transposed, self._pin, self.shape.a_batch, self.shape.shared_axes
             return self.context.remember(self.sparse.key, (what, folding), make)
 
-    def _lay_out(self, plan: Plan, dtype: DType, absolute: bool) -> Layout:
-        csr = self._rows.csr
-        self.context.budget.check_array(csr.values.shape, dtype, f"the sparse operand's values as {dtype.name}")
-        values = csr.values.astype(dtype, copy=False)
-        groups = group_rows(csr.with_values(abs(values) if absolute else values), plan.grouping, self.shape.rows)
-        return lay_out(groups, (csr.shape[0], csr.shape[1]), plan.blocking)
+    def _planned(self, dtype: DType, absolute: bool, transposes: bool) -> tuple[Plan, Layout]:
+        rows, inner, columns = self.shape.folded
+        grouping = choose_grouping(self._pin, columns)
+        groups = cache(lambda: group_rows(self._rows.csr, grouping, self.shape.rows))  # Needed only on a cache miss.
+
+        def layout() -> Layout:
+            self.context.budget.check_array(self._rows.csr.values.shape, dtype, f"the sparse values as {dtype.name}")
+            return lay_out([part.as_type(dtype, absolute) for part in groups()], (rows, inner), plan.blocking)
+
+        profile = self._prepared(("profile", grouping), lambda: profile_of(groups(), rows, inner))
+        plan = make_plan(profile, self._pin, columns, dtype, transposes, self.context.cpu)
+        return plan, self._prepared(("layout", grouping, plan.blocking, dtype, absolute), layout)
 
     def _staged(self, dtype: DType, absolute: bool) -> Staged:
         folded = self.dense.transpose(self.shape.folding_order)

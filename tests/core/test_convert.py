@@ -1,0 +1,72 @@
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+
+from oracle import BUDGET, FORMATS, dense, sample, tensor
+from tilemul_core import direct, intake
+from tilemul_core.budget import Budget
+from tilemul_core.convert import to_format
+from tilemul_core.entries import pack, unpack
+from tilemul_core.errors import InvalidFormat, TooLarge
+from tilemul_core.formats import encoding_for
+
+
+def arrays(result):
+    levels = [(level.positions.tolist(), level.coordinates.tolist()) for level in result.levels]
+    return levels, result.values.tolist()
+
+
+@pytest.mark.parametrize("shape", [(19, 37), (3, 9, 10), (0, 4), (4, 0), (1, 1)], ids=str)
+def test_any_route_gives_the_same_arrays(rng, shape):
+    a = sample(rng, shape, 0.1)
+    for source, target in itertools.product(FORMATS, repeat=2):
+        result = to_format(tensor(a, source), target, BUDGET)
+        assert arrays(result) == arrays(tensor(a, target))
+        assert_array_equal(dense(result), a, strict=True)
+
+
+@pytest.mark.parametrize("source", ["csr", "csc"])
+@pytest.mark.parametrize("target", ["bsr:1x1", "bsr:4x8", "bsr:3x7", "tiled:2x5", "bsr:700x1", "other"])
+def test_direct_paths_agree_with_the_general_one(rng, source, target):
+    a = sample(rng, (301, 2003), 0.008, "float32")
+    a[40:60], a[7, :500] = 0, 1
+    start, encoding = (
+        tensor(a, source),
+        encoding_for({"csr": "csc", "csc": "csr"}[source] if target == "other" else target, 2),
+    )
+    assert arrays(direct.convert(start, encoding, BUDGET)) == arrays(pack(unpack(start), encoding, BUDGET))
+
+
+def test_blocks_are_what_scipy_stores(rng):
+    a = sample(rng, (24, 30), 0.05)
+    expected, result = sp.bsr_array(a, blocksize=(4, 3)).sorted_indices(), tensor(a, "bsr:4x3")
+    assert arrays(result)[0][1] == (expected.indptr.tolist(), expected.indices.tolist())
+    assert_array_equal(result.values, expected.data.ravel())
+
+
+@pytest.mark.parametrize(("format", "dropped", "kept"), [("csr", 1, 2), ("coo", 1, 2), ("tiled:2x2", 4, 8)])
+def test_stored_zeros_go_unless_kept(format, dropped, kept):
+    a = intake.from_entries((4, 4), [np.array([0, 3])] * 2, np.array([-0.0, 1]), BUDGET, format)
+    assert len(to_format(a, format, BUDGET).values) == dropped
+    assert len(to_format(a, format, BUDGET, keep_zeros=True).values) == kept
+
+
+def test_cost_follows_what_is_stored():
+    size = 2**63 - 1
+    a = intake.from_entries((size, size), [np.array([size - 1, 3])] * 2, np.array([1.0, 2]), BUDGET)
+    back = unpack(to_format(to_format(a, "tiled:3x1000", BUDGET), "coo", BUDGET))
+    assert (back.indices[1].tolist(), back.values.tolist()) == ([3, size - 1], [2, 1])
+    for format in ("dense", "csr", "bcsc:4x4", "tiled:100000x100000"):
+        with pytest.raises(TooLarge):
+            to_format(a, format, Budget(10**6))
+
+
+@pytest.mark.parametrize(
+    "format", ["crs", "bsr", "bsr:0x2", "bsr:2x", "bsr:-1x2", "tiled:2x2x2", "bsr:" + "9" * 19 + "x1", ""]
+)
+def test_unknown_formats_are_named(format):
+    with pytest.raises(InvalidFormat, match=repr(format)):
+        encoding_for(format, 2)

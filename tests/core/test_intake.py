@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from oracle import BUDGET, dense
+from tilemul_core import intake
+from tilemul_core.dtypes import DTYPES, cast
+from tilemul_core.errors import DoesNotFit, InvalidTensor
+from tilemul_core.formats import encoding_for
+from tilemul_core.levels import LevelArrays
+
+
+def csr(indptr=(0, 1, 2), indices=(0, 2), data=(1.0, 2.0), shape=(2, 3)):
+    levels = [LevelArrays(), LevelArrays(np.array(indptr), np.array(indices))]
+    return intake.from_levels(shape, encoding_for("csr", 2), levels, np.array(data), BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"indices": [0, 3]}, "coordinate 3, at position 1"),
+        ({"indices": [0, -1]}, "coordinate -1"),
+        ({"indices": [0, 2**32]}, "coordinate 4294967296"),
+        ({"indices": np.uint64([0, 2**64 - 1])}, "18446744073709551615"),
+        ({"indices": [0, 1.5]}, "1.5"),
+        ({"indices": [False, True]}, "must be integers"),
+        ({"indptr": [0, 3, 2]}, "from 3 to 2"),
+        ({"indptr": [1, 1, 2]}, "start at 0"),
+        ({"indptr": [0, 1, 9]}, "end at 9"),
+        ({"indptr": [0, 2]}, "expected 3 positions"),
+        ({"data": [1.0]}, "needs 2 values"),
+        ({"data": ["a", "b"]}, "dtype"),
+        ({"shape": [2, -3]}, "-3"),
+        ({"shape": [2, 2**63]}, "9223372036854775808"),
+    ],
+    ids=str,
+)
+def test_invalid_arrays_are_named(change, message):
+    with pytest.raises(InvalidTensor, match=message):
+        csr(**change)
+
+
+def test_unsorted_rows_are_sorted_and_summed():
+    result = csr([0, 3, 4], [2, 0, 2, 1], [1, 2, 3, 4])
+    assert (result.levels[1].coordinates.tolist(), result.values.tolist()) == ([0, 2, 1], [2, 4, 4])
+
+
+def test_a_value_in_the_padding_is_refused():
+    levels = [LevelArrays(), LevelArrays(np.array([0, 1]), np.array([0])), LevelArrays(), LevelArrays()]
+    with pytest.raises(InvalidTensor, match=r"7 at \[1, 0\]"):
+        intake.from_levels((1, 2), encoding_for("bsr:2x2", 2), levels, np.array([1, 2, 7, 0]), BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "total", "result"),
+    [
+        ("uint8", [200, 55], 255, "uint8"),
+        ("uint8", [200, 56], 256, "int64"),
+        ("bool", [1, 1], 2, "int64"),
+        ("int64", [2**62] * 2, 2**63, "uint64"),
+        ("int64", [2**62, 2**62, -5], 2**63 - 5, "int64"),
+        ("float16", [1] * 2049, 2049, "float32"),
+        ("bfloat16", [1, 2], 3, "bfloat16"),
+        ("float32", [2.0**127] * 2, 2.0**128, "float64"),
+    ],
+)
+def test_duplicates_widen_only_when_they_must(dtype, values, total, result):
+    summed = dense(intake.from_entries((1,), [np.zeros(len(values), int)], np.array(values, DTYPES[dtype]), BUDGET))
+    assert (summed.tolist(), summed.dtype.name) == ([total], result)
+
+
+def test_duplicates_that_no_integer_holds():
+    with pytest.raises(DoesNotFit, match=str(2**64)):
+        intake.from_entries((1,), [np.zeros(4, int)], np.full(4, 2**62), BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (128, "int8"),
+        (-1, "uint64"),
+        (2, "bool"),
+        (0.5, "int64"),
+        (2.0**63, "int64"),
+        (np.nan, "int32"),
+        (70000, "float16"),
+        (1e39, "bfloat16"),
+        (1j, "float64"),
+        (complex(np.inf, 1e300), "complex64"),
+    ],
+)
+def test_a_cast_that_would_change_a_value_is_refused(value, dtype):
+    with pytest.raises(DoesNotFit, match=dtype):
+        cast(np.array([1, value]), DTYPES[dtype])
+
+
+def test_every_cast_keeps_what_fits():
+    for source in DTYPES.values():
+        for target in DTYPES.values():
+            assert cast(np.array([0, 1]).astype(source), target).tolist() == [0, 1]
+    assert cast(np.array([np.inf, 0.1]), DTYPES["float16"]).tolist() == [np.inf, np.float16(0.1)]

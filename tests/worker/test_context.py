@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from tilemul_core.errors import Cancelled, TooLarge
+from tilemul_worker.cache import Cache
+from tilemul_worker.context import Context
+from tilemul_worker.memory import Arena
+
+FLOAT = np.dtype("float64")
+
+
+def test_memory_is_reused_only_after_its_last_view_has_gone():
+    arena = Arena(1 << 30)
+    view = arena.empty([1000, 100], FLOAT).T[3:]
+    address = view.ctypes.data - 24
+    other = arena.empty([1000, 100], FLOAT)
+    assert not np.shares_memory(view, other)
+    del view
+    assert arena.empty([1000, 100], FLOAT).ctypes.data == address
+    assert address % 64 == arena.empty([3], FLOAT).ctypes.data % 64 == 0
+
+
+def test_the_allocator_keeps_to_the_budget(resources):
+    with pytest.raises(TooLarge, match="8,000,000,000,000 bytes"):
+        Context(resources).empty([10**6, 10**6], FLOAT, "the result")
+
+
+def test_the_cache_drops_what_was_used_least_recently():
+    cache, made = Cache(max_bytes=250_000), []
+    for key in "abacab":
+        cache.get(key, lambda key=key: made.append(key) or np.zeros(100_000, "uint8"))
+    assert made == list("abcb")
+
+
+def test_repeats_report_progress_and_can_be_cancelled(resources):
+    seen = []
+    context = Context(resources, on_progress=seen.append, is_cancelled=lambda: len(seen) == 3)
+    with pytest.raises(Cancelled):
+        context.measure(lambda: sum(range(1000)), 10**7)
+    assert 0 == seen[0] < seen[1] < seen[2] < 1

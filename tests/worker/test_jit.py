@@ -1,0 +1,51 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+from tilemul_worker.jit.builder import I64, POINTER, Builder
+from tilemul_worker.jit.compiler import Jit
+from tilemul_worker.jit.cpu import host_cpu
+from tilemul_worker.stopwatch import Stopwatch
+
+generated = []
+
+
+@dataclass(frozen=True)
+class Answer:
+    number: int
+
+    def generate(self, cpu):
+        generated.append(self)
+        b = Builder(POINTER)
+        b.store(b.arguments[0], b.value(self.number, I64))
+        return b.finish()
+
+
+def answer(folder, number, cpu=None):
+    """What a new worker computes, and whether it had to compile."""
+    generated.clear()
+    out, code = np.zeros(1, "int64"), Jit(cpu or host_cpu(), folder).load(Answer(number), Stopwatch())
+    code.call(out.ctypes.data)
+    return out[0], bool(generated)
+
+
+def test_code_is_cached_by_description_and_cpu(tmp_path):
+    assert answer(tmp_path, 42) == (42, True)
+    assert answer(tmp_path, 42) == (42, False)
+    assert answer(tmp_path, 43) == (43, True)
+    assert answer(tmp_path, 42, replace(host_cpu(), vector_registers=8)) == (42, True)
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:-9], lambda x: b"", lambda x: x[:99] + bytes([x[99] ^ 1]) + x[100:]])
+def test_damaged_code_is_compiled_again(tmp_path, damage):
+    answer(tmp_path, 42)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert answer(tmp_path, 42) == (42, True)
+    assert answer(tmp_path, 42) == (42, False)
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
+    (tmp_path / "file").touch()
+    assert answer(tmp_path / "file" / "code", 42) == (42, True)

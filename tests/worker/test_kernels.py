@@ -1,0 +1,110 @@
+"""The generated code, below the planner: every vector width, height, tail and way of blocking."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from oracle import sample, tensor
+from tilemul_worker.context import Context, Resources
+from tilemul_worker.jit import cpu as cpus
+from tilemul_worker.jit.compiler import assembly
+from tilemul_worker.spmm.copies import Copy, Transpose
+from tilemul_worker.spmm.driver import Driver
+from tilemul_worker.spmm.groups import MAX_HEIGHT, Grouping, group_rows
+from tilemul_worker.spmm.launch import bind
+from tilemul_worker.spmm.layout import Blocking, lay_out
+from tilemul_worker.spmm.panel_kernel import PanelKernel
+from tilemul_worker.spmm.plan import WHOLE, Plan
+from tilemul_worker.spmm.vector_kernel import VectorKernel
+
+TARGETS = [cpus.AVX512, cpus.AVX2, cpus.NEON]
+WORKING_TYPES = ["float32", "float64", "complex64", "complex128", "int32", "int64"]
+EAGER = Grouping(gains=tuple(float(height**2) for height in range(MAX_HEIGHT + 1)))
+GUARD = 77
+
+
+@pytest.fixture(scope="module", params=TARGETS, ids=lambda cpu: cpu.isa)
+def context(request):
+    return Context(Resources(1 << 30, cpu=cpus.host_cpu().shaped_like(request.param)), threads=2)
+
+
+def every_height(rng, dtype):
+    """Groups of each height with a few columns of their own in some rows, and some empty rows."""
+    pattern = np.repeat(rng.random((8, 50)) < 0.3, [6, 5, 4, 3, 2, 1, 1, 6], axis=0)
+    pattern[-7], pattern[-1] = False, pattern[-1] | (rng.random(50) < 0.2)
+    return (pattern * (sample(rng, pattern.shape, 1, dtype) + 4)).astype(dtype)
+
+
+def multiply(context, a, b, plan, grouping=EAGER, order="C"):
+    groups = group_rows(tensor(a, "csr"), grouping, len(a))
+    layout, size = lay_out(groups, a.shape, plan.blocking), len(a) * b.shape[1]
+    memory = context.empty([size + 64], a.dtype, "")
+    memory[:] = GUARD
+    c = memory[:size].reshape((len(a), b.shape[1]), order=order)
+    bind(layout, plan, np.asarray(b, order=order), c, context)()
+    assert (memory[size:] == GUARD).all()
+    return c, layout
+
+
+@pytest.mark.parametrize("dtype", WORKING_TYPES)
+def test_every_height_with_whole_strips_and_tails(context, rng, dtype):
+    a, lanes = every_height(rng, dtype), context.cpu.lanes(np.dtype(dtype).itemsize)
+    for columns in (1, 9 * lanes + 1):
+        b = sample(rng, (50, columns), 1, dtype)
+        c, layout = multiply(context, a, b, Plan(Blocking(WHOLE, WHOLE, WHOLE, 8)))
+        assert layout.heights == (6, 5, 4, 3, 2, 1)
+        assert_array_equal(c, a @ b)
+
+
+def test_every_tail(context, rng):
+    a, lanes = every_height(rng, "float32"), context.cpu.lanes(4)
+    for columns in (2, *range(lanes - 1, 9 * lanes, lanes), *range(lanes, 9 * lanes, 3 * lanes)):
+        b = sample(rng, (50, columns), 1, "float32")
+        assert_array_equal(multiply(context, a, b, Plan(Blocking(16, 32, 9, 4)), Grouping())[0], a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_packing_and_transposing(context, rng, dtype):
+    a, lanes = every_height(rng, dtype), context.cpu.lanes(np.dtype(dtype).itemsize)
+    b = sample(rng, (50, 17 * lanes + 1), 1, dtype)
+    for blocking, order in itertools.product([Blocking(WHOLE, WHOLE, 5, 1), Blocking(7, 21, 9, 9)], "CF"):
+        plan = Plan(blocking, panel=8 * lanes, packs=True)
+        assert_array_equal(multiply(context, a, b, plan, Grouping(gains=(0, 0, 4)), order)[0], a @ b)
+
+
+def test_prefetching_and_streaming(context, rng):
+    a, b = every_height(rng, "float32"), sample(rng, (50, 128), 1, "float32")
+    plan = Plan(Blocking(WHOLE, WHOLE, 9, 9), prefetch=12, streams=True)
+    assert_array_equal(multiply(context, a, b, plan, Grouping())[0], a @ b)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [
+        (cpus.AVX512, "vfmadd231ps\t.*zmm"),
+        (cpus.AVX2, "vfmadd231ps\t.*ymm"),
+        (cpus.NEON, "fmla\t.*4s"),
+        (cpus.BASELINE, "mulps"),
+    ],
+    ids=lambda value: getattr(value, "isa", ""),
+)
+def test_each_target_compiles_to_its_own_vectors(cpu, instruction):
+    for height in (1, 4):
+        strips = PanelKernel.strips(cpu, np.dtype("float32"), height, 133)
+        assert re.search(instruction, assembly(PanelKernel("float32", height, *strips, prefetch=8), cpu))
+    others = [
+        PanelKernel("complex64", 2, 2, 1, True, skips_zeros=True),
+        PanelKernel("int64", 1, 8, 0, False, streams=True),
+    ]
+    for kernel in [
+        *others,
+        VectorKernel("float64", 1),
+        VectorKernel("int32", 3),
+        Copy(4),
+        Transpose(8, True),
+        Driver(),
+    ]:
+        assert "ret" in assembly(kernel, cpu)
