@@ -1,6 +1,5 @@
 """The application: guards, routes and errors around a pool."""
 
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -8,6 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from tilemul_worker import heap
 from tilemul_worker.folders import Folders
 from tilemul_worker.store import Store
 
@@ -24,7 +24,7 @@ def create_app(settings: Settings, pool: Pool) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         try:
             await pool.start()
-            gc.freeze()  # What exists by now stays, so collections need not walk it.
+            heap.settle()
             yield
         finally:
             await pool.stop()

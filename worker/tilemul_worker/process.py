@@ -1,11 +1,11 @@
 """The functions that a pool runs in a worker process. Importing them loads no compiler."""
 
 import dataclasses
-import gc
 import os
 import socket
 from typing import TYPE_CHECKING
 
+from . import heap
 from .failures import as_error
 from .folders import Folders
 from .messages import Call, Grant, Reply, Setup, WorkerInfo
@@ -22,7 +22,7 @@ def start(setup: Setup) -> WorkerInfo:
     from .calls import Worker
 
     _worker = Worker(setup)
-    gc.freeze()  # Walking Numba's objects would stall a request now and then.
+    heap.settle()
     return WorkerInfo(os.getpid(), socket.gethostname(), dataclasses.asdict(_worker.resources.jit.cpu))
 
 
