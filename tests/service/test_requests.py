@@ -85,6 +85,7 @@ REFUSALS = {
     "broken JSON": ({"content": b'{"a": [[1]'}, 400, None, "column 11"),
     "repeated key": ({"content": b'{"a": 1, "a": 2}'}, 400, None, "'a'"),
     "deep JSON": ({"content": b'{"a": ' + b"[" * 900 + b"]" * 900 + b"}"}, 400, None, "901"),
+    "commented JSON": ({"content": b'// a note\n{"a": 1, "b": 1}'}, 415, None, "// a note"),
     "no body": ({}, 422, "a", "needs"),
     "unknown option": ({"json": SMALL | {"alhpa": 1}}, 422, "alhpa", "alpha"),
     "half a character": ({"content": b'{"\\ud800": 1}'}, 422, "\ud800", "ud800"),

@@ -44,9 +44,8 @@ def post_when_idle(server, fields):
 
 
 def lasting(server, seconds):
-    server.ok("matmul", json=SMALL)
-    total_ms = server.ok("matmul", json=SMALL | {"repeats": 200}).json()["report"]["timing"]["total_ms"]
-    return SMALL | {"repeats": int(200 * 1000 * seconds / total_ms)}
+    kernel_ms = server.ok("matmul", json=SMALL | {"repeats": 2000}).json()["report"]["timing"]["kernel_ms"]
+    return SMALL | {"repeats": int(1000 * seconds / kernel_ms)}
 
 
 def kill_busy_worker(server):

@@ -25,7 +25,12 @@ def bind(operation: Operation, call: Call) -> Arguments:
     fields = dict(call.fields)
     if call.body is not None:
         add_fields(fields, _body_fields(operation, fields, call.body))
-    return operation.bind(fields)
+    try:
+        return operation.bind(fields)
+    except InvalidOption:
+        if call.body is not None:
+            reading.reader_for(call.body)  # A body of no known kind is the cause of whatever it left missing.
+        raise
 
 
 def _body_fields(operation: Operation, named: dict[str, Any], body: Upload) -> Iterable[tuple[str, Any]]:

@@ -45,7 +45,7 @@ def from_json(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
         raise InvalidTensor(f"format must be a string, not {quote(format)}")
     if has_levels:
         check_keys(document, "a tensor given as levels", ["format", "shape", "levels", "values"], ["dtype"])
-        sizes = intake.checked_shape(document["shape"])
+        sizes = _shape(document["shape"])
         encoding = encoding_named(format, len(sizes))
         return json_levels.to_tensor(sizes, encoding, document["levels"], document["values"], read_values, budget)
     check_keys(document, "a tensor", (), ("format", "shape", "dtype", *scipy_keys.KEYS, "levels", "values"))
@@ -54,8 +54,14 @@ def from_json(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
         for key, lists in document.items()
         if key in scipy_keys.KEYS
     }
-    shape = intake.checked_shape(document["shape"]) if "shape" in document else None
+    shape = _shape(document["shape"]) if "shape" in document else None
     return scipy_keys.to_tensor(format, shape, arrays, budget)
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    if isinstance(sizes, list):  # Some writers of JSON give every number a decimal point.
+        sizes = [int(size) if isinstance(size, float) and size % 1 == 0 and size < 2**53 else size for size in sizes]
+    return intake.checked_shape(sizes)
 
 
 def to_json(tensor: Tensor) -> dict[str, Any]:

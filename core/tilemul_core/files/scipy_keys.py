@@ -23,7 +23,7 @@ _COMPRESSED = ("data", "indices", "indptr")
 def to_tensor(format: str, shape: Shape | None, arrays: Mapping[str, Array], budget: Budget) -> Tensor:
     name = format.strip().lower()
     if name == "dense":
-        check_keys(arrays, "a dense tensor", ["data"])
+        check_keys(arrays, "a tensor whose format is dense, or not given,", ["data"])
         return intake.from_array(arrays["data"] if shape is None else _shaped(arrays["data"], shape, budget))
     if shape is None:
         raise InvalidTensor(f"a tensor of format {quote(format)} needs shape")
