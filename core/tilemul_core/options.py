@@ -93,21 +93,3 @@ class Options(Fields):
     """Use at most this many threads. The result does not depend on it."""
     verify: bool = False
     """Also compute the result with NumPy or SciPy in wide precision, and compare."""
-
-
-class ConvertOptions(Options):
-    keep_zeros: bool = False
-    """Keep the input's stored zeros."""
-
-
-class MatmulOptions(Options):
-    alpha: Scalar = 1
-    """Scales a @ b."""
-    beta: Scalar = 1
-    """Scales c. With 0, c is not read."""
-    transpose_a: bool = False
-    """Swap the last two dimensions of a."""
-    transpose_b: bool = False
-    """Swap the last two dimensions of b."""
-    device: Literal["cpu"] = "cpu"
-    """Where the product runs."""

@@ -60,24 +60,11 @@ class Verification(Section):
     max_abs_error: float
 
 
-class TileAnalysis(Section):
-    padded_shape: tuple[int, ...]
-    padding_ratio: float
-    """Padding ÷ padded elements."""
-    fill: float
-    """Non-zeros ÷ elements of the non-zero tiles, padding included."""
-    fill_histogram: tuple[int, ...]
-    """Non-zero tiles with a fill in (0, 0.1], ..., (0.9, 1]."""
-    random_sparsity: float
-    """The tile sparsity expected if the non-zeros were scattered evenly."""
-    imbalance: float
-    """Largest ÷ mean number of non-zero tiles per row of tiles."""
-
-
 class Report(Section):
+    """An operation with sections of its own declares a subclass."""
+
     operands: dict[str, Description]
     result: Description | None = None
     kernel: Kernel | None = None
-    analysis: TileAnalysis | None = None
     timing: Timing = Timing()
     verify: Verification | None = None

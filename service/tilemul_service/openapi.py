@@ -1,14 +1,15 @@
 """The OpenAPI document. Routes read their own bodies, so their schemas come from the operations' declarations."""
 
 import json
+from functools import cache
 from typing import Any, get_args
 
 from fastapi import FastAPI
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from tilemul_core.dtypes import DTypeName
 from tilemul_core.files import media
-from tilemul_core.operations import Operation
+from tilemul_core.operations.base import Operation
 from tilemul_core.options import OperandOptions
 from tilemul_core.reports import Report
 from tilemul_worker.store import ID_PATTERN
@@ -67,24 +68,26 @@ _SCHEMAS = {
 }
 
 
-class Result(BaseModel):
-    result: Any
-    report: Report
+@cache
+def _reply_model(report: type[Report]) -> type[BaseModel]:
+    return create_model(report.__name__.replace("Report", "Reply"), result=(Any, ...), report=(report, ...))
 
 
 ERROR_RESPONSES: dict[int | str, Schema] = {
     "default": {"description": "A refusal or a failure.", "content": {problems.MEDIA_TYPE: {"schema": _ref("Problem")}}}
 }
-RESULT_RESPONSES: dict[int | str, Schema] = {
-    200: {
-        "model": Result,
-        "description": "\n".join(f"- `{name}`: {meaning}" for name, meaning in media.MEDIA_TYPES.items()),
-        "content": {name: {"schema": _FILE} for name in media.MEDIA_TYPES if name != media.JSON},
-        "headers": {
-            REPORT_HEADER: {"description": "The report, unless the body is JSON.", "schema": {"type": "string"}}
-        },
+
+
+def responses_of(operation: Operation) -> dict[int | str, Schema]:
+    header = {"description": "The report, unless the body is JSON.", "schema": {"type": "string"}}
+    return {
+        200: {
+            "model": _reply_model(operation.report),
+            "description": "\n".join(f"- `{name}`: {meaning}" for name, meaning in media.MEDIA_TYPES.items()),
+            "content": {name: {"schema": _FILE} for name in media.MEDIA_TYPES if name != media.JSON},
+            "headers": {REPORT_HEADER: header},
+        }
     }
-}
 
 
 def option_schemas(model: type[BaseModel], prefix: str = "") -> dict[str, Schema]:
@@ -139,7 +142,9 @@ def install(app: FastAPI, needs_key: bool) -> None:
         document = generate()
         components = document["components"]
         components["schemas"] |= _SCHEMAS | {"Problem": problems.Problem.model_json_schema()}
-        components["schemas"]["Result"]["properties"]["result"] = {"anyOf": [_ref("Tensor"), {"type": "null"}]}
+        for name, schema in components["schemas"].items():
+            if name.endswith("Reply"):
+                schema["properties"]["result"] = {"anyOf": [_ref("Tensor"), {"type": "null"}]}
         if needs_key:
             components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             document["security"] = [{"key": []}]

@@ -5,7 +5,7 @@ from pathlib import Path
 from tilemul_core.errors import blame
 from tilemul_core.files import media
 from tilemul_core.files.json_tensor import envelope
-from tilemul_core.operations import CONVERT, OPERATIONS
+from tilemul_core.operations import OPERATIONS
 from tilemul_core.options import Options
 from tilemul_core.reports import Description, Report
 from tilemul_core.tensor import Tensor
@@ -42,7 +42,7 @@ class Worker:
                 with blame(name):
                     operands[name] = read_operand(given, arguments.operand_options[name], self._store, context)
         options = arguments.options
-        operation = CONVERT.name if only_stores else call.operation
+        operation = "convert" if only_stores else call.operation
         result, report = execute(operation, operands, arguments.operand_options, options, context)
 
         if options.output == "inline":

@@ -1,27 +1,30 @@
 """One operation from start to end: bring the operands to their formats, run it, and describe what went in and out."""
 
+import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from tilemul_core.convert import to_dtype, to_format
 from tilemul_core.dtypes import DTYPES
 from tilemul_core.errors import blame
+from tilemul_core.operations import OPERATIONS
 from tilemul_core.options import OperandOptions, Options
 from tilemul_core.reports import Report
 from tilemul_core.tensor import Tensor
 
 from .context import Context
 from .jit.timing import numba_compiling
-from .operations import convert, matmul, tiles
 from .operations.base import Operand, Outcome
 from .tiles.describe import describe
 
-IMPLEMENTATIONS: dict[str, Callable[[Mapping[str, Operand], Any, Context], Outcome]] = {
-    "matmul": matmul.run,
-    "tiles": tiles.run,
-    "convert": convert.run,
-}
+
+@cache
+def implementation(operation: str) -> Callable[[Mapping[str, Operand], Any, Context], Outcome]:
+    """Imported on first use, so that a worker or a command loads only what it runs."""
+    run: Callable[..., Outcome] = importlib.import_module(f"{__package__}.operations.{operation}").run
+    return run
 
 
 def execute(
@@ -39,10 +42,10 @@ def execute(
                 name: _as_requested(name, operand, operand_options.get(name, OperandOptions()), keep_zeros, context)
                 for name, operand in operands.items()
             }
-        outcome = IMPLEMENTATIONS[operation](operands, options, context)
+        outcome = implementation(operation)(operands, options, context)
         described = {name: describe(operand, options, context) for name, operand in operands.items()}
         result = describe(Operand(outcome.result), options, context)
-    return outcome.result, Report(
+    return outcome.result, OPERATIONS[operation].report(
         operands=described, result=result, timing=context.stopwatch.timing(), **outcome.sections
     )
 

@@ -9,7 +9,7 @@ from tilemul_core.errors import InvalidOption, InvalidTensor, quote
 from tilemul_core.files import json_tensor, json_text, npz, reading
 from tilemul_core.files.keys import check_keys
 from tilemul_core.files.upload import Upload
-from tilemul_core.operations import Arguments, Operation
+from tilemul_core.operations.base import Arguments, Operation
 from tilemul_core.options import OperandOptions
 
 from .context import Context

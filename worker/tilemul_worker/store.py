@@ -9,8 +9,9 @@ from typing import BinaryIO, Literal
 
 from tilemul_core.errors import NotFound, quote
 from tilemul_core.files import stored
-from tilemul_core.operations import CONVERT, OperandSpec
-from tilemul_core.options import ConvertOptions
+from tilemul_core.operations import OPERATIONS
+from tilemul_core.operations.base import OperandSpec
+from tilemul_core.operations.convert import ConvertOptions
 from tilemul_core.reports import Description
 from tilemul_core.tensor import Tensor
 
@@ -24,7 +25,7 @@ class StoreOptions(ConvertOptions):
 
 
 STORE = replace(
-    CONVERT,
+    OPERATIONS["convert"],
     name="tensors",
     summary="Store a, after converting it to format and dtype",
     operands=(OperandSpec("a", "The tensor to store."),),

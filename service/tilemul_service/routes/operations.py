@@ -4,7 +4,8 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tilemul_core.operations import OPERATIONS, Operation
+from tilemul_core.operations import OPERATIONS
+from tilemul_core.operations.base import Operation
 
 from .. import openapi
 from ..gateway import Gateway
@@ -21,7 +22,7 @@ def _install(app: FastAPI, gateway: Gateway, operation: Operation) -> None:
         operation_id=operation.name,
         summary=operation.summary,
         tags=["operations"],
-        responses=openapi.RESULT_RESPONSES,
+        responses=openapi.responses_of(operation),
         openapi_extra=openapi.request_of(operation),
     )
     async def run(request: Request) -> Response:

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tilemul_core.errors import Damaged, NotFound
-from tilemul_core.operations import CONVERT
+from tilemul_core.operations import OPERATIONS
 from tilemul_core.options import Fields
 from tilemul_worker.store import ID_PATTERN, STORE, Store, StoredTensor
 
@@ -59,11 +59,11 @@ def install(app: FastAPI, gateway: Gateway, store: Store) -> None:
         "/v1/tensors/{id}/data",
         summary="Fetch a stored tensor, as convert would give it",
         tags=["tensors"],
-        responses=openapi.RESULT_RESPONSES,
-        openapi_extra={"parameters": openapi.query_parameters(openapi.option_schemas(CONVERT.options))},
+        responses=openapi.responses_of(OPERATIONS["convert"]),
+        openapi_extra={"parameters": openapi.query_parameters(openapi.option_schemas(OPERATIONS["convert"].options))},
     )
     async def fetch_tensor(id: Id, request: Request) -> Response:
-        return await gateway.call(CONVERT.name, request, a={"id": id})
+        return await gateway.call(OPERATIONS["convert"].name, request, a={"id": id})
 
     @app.delete("/v1/tensors/{id}", status_code=204, summary="Delete a stored tensor", tags=["tensors"])
     def delete_tensor(id: Id) -> None:

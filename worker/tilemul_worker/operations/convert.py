@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 
-from tilemul_core.options import ConvertOptions
+from tilemul_core.operations.convert import ConvertOptions
 
 from .. import verify
 from ..context import Context

@@ -6,7 +6,7 @@ from typing import Any
 from tilemul_core.convert import to_array
 from tilemul_core.dtypes import INT64, Array, arithmetic_type
 from tilemul_core.errors import InvalidOption, ShapeMismatch
-from tilemul_core.options import MatmulOptions
+from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.reports import Kernel
 from tilemul_core.tensor import Tensor
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilemul_core.dtypes import Array
 from tilemul_core.levels import run_starts
-from tilemul_core.reports import TileAnalysis
+from tilemul_core.operations.tiles import TileAnalysis
 from tilemul_core.tensor import Tensor
 
 _BINS = 10

@@ -1,4 +1,4 @@
-"""Each operation is declared once, here. Routes and OpenAPI follow from it; the worker implements it."""
+"""What declares an operation, and how a request's fields are checked against that."""
 
 import difflib
 from collections.abc import Mapping
@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from .errors import InvalidOption, quote
-from .options import ConvertOptions, Fields, MatmulOptions, OperandOptions, Options
+from ..errors import InvalidOption, quote
+from ..options import Fields, OperandOptions, Options
+from ..reports import Report
 
 Model = TypeVar("Model", bound=Fields)
 
@@ -36,6 +37,7 @@ class Operation:
     summary: str
     operands: tuple[OperandSpec, ...]
     options: type[Options]
+    report: type[Report]
     examples: Mapping[str, Mapping[str, Any]]
     """JSON bodies that run, by title."""
 
@@ -76,38 +78,3 @@ def _validated(model: type[Model], fields: Mapping[str, Any], prefix: str = "") 
         first = error.errors()[0]
         name, reason = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
         raise InvalidOption(f"{prefix}{name} cannot be {quote(fields[name])}: {reason}", prefix + name) from None
-
-
-_MATRIX = [[1, 0, 0, 2], [0, 3, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]]
-_CSR = {"format": "csr", "shape": [2, 3], "data": [1.0, 2.0], "indices": [0, 2], "indptr": [0, 1, 2]}
-
-MATMUL = Operation(
-    "matmul",
-    "alpha · a @ b + beta · c, with shapes as in numpy.matmul",
-    (
-        OperandSpec("a", "The left factor."),
-        OperandSpec("b", "The right factor."),
-        OperandSpec("c", "Added to the product; it broadcasts.", required=False),
-    ),
-    MatmulOptions,
-    {
-        "Sparse matrix times vector": {"a": [[1, 0], [0, 2]], "b": [3, 4], "a_format": "csr"},
-        "SciPy's keys, with a bias": {"a": _CSR, "b": [[1, 2], [3, 4], [5, 6]], "c": [10, 20], "verify": True},
-        "Dense times blocked CSC": {"a": [[1, 2, 3, 4]], "b": _MATRIX, "b_format": "bcsc:2x2"},
-    },
-)
-TILES = Operation(
-    "tiles",
-    "Count the non-zeros in each tile of a, and analyse how they fall",
-    (OperandSpec("a", "The tensor to cut into tiles."),),
-    Options,
-    {"Tiles of 2 × 2": {"a": _MATRIX, "tile": [2, 2]}},
-)
-CONVERT = Operation(
-    "convert",
-    "Convert a to format and dtype",
-    (OperandSpec("a", "The tensor to convert."),),
-    ConvertOptions,
-    {"To blocks": {"a": _MATRIX, "format": "bsr:2x2"}, "To dense": {"a": _CSR, "format": "dense", "dtype": "int8"}},
-)
-OPERATIONS = {operation.name: operation for operation in (MATMUL, TILES, CONVERT)}
