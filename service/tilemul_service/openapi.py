@@ -117,7 +117,9 @@ def request_of(operation: Operation) -> Schema:
         return {spec.name: operand | {"description": spec.description + how} for spec in operation.operands} | options
 
     def form(operand: Schema, how: str = "") -> Schema:
-        return _object(operation.name, [], fields(operand, how))
+        return _object(operation.name, [], fields(operand, how)) | {
+            "additionalProperties": operation.names_its_operands
+        }
 
     needed = " and ".join(spec.name for spec in operation.operands if spec.required)
     examples = {title: {"value": body} for title, body in operation.examples.items()}

@@ -37,9 +37,10 @@ def _body_fields(operation: Operation, named: dict[str, Any], body: Upload) -> I
     if (fields := json_fields(body)) is not None:
         return fields
     members = npz.plain_arrays(body) if npz.recognises(body) else []
-    if any(map(operation.is_operand, members)):
+    specs = operation.operands_of(named)
+    if any(spec.name in members for spec in specs):
         return [(member, replace(body, member=member)) for member in members]
-    for spec in operation.operands:
+    for spec in specs:
         if spec.name not in named:
             return [(spec.name, body)]
     raise InvalidOption(f"the body holds a file, but the query already names every operand of {operation.name}")

@@ -40,32 +40,36 @@ class Operation:
     report: type[Report]
     examples: Mapping[str, Mapping[str, Any]]
     """JSON bodies that run, by title."""
+    names_its_operands: bool = False
+    """Whether a request chooses the operands' names. Such an operation overrides `operands_of`."""
 
-    def is_operand(self, name: str) -> bool:
-        return any(operand.name == name for operand in self.operands)
+    def operands_of(self, fields: Mapping[str, Any]) -> tuple[OperandSpec, ...]:
+        """The operands that a request with these fields may have."""
+        return self.operands
 
     def bind(self, fields: Mapping[str, Any]) -> Arguments:
-        operands = {spec.name: fields[spec.name] for spec in self.operands if spec.name in fields}
+        specs = self.operands_of(fields)
+        names = [spec.name for spec in specs]
+        operands = {name: fields[name] for name in names if name in fields}
         settings: dict[str, dict[str, Any]] = {name: {} for name in operands}
         options = {}
         for name, value in fields.items():
             operand, _, setting = name.rpartition("_")
             if name in self.options.model_fields:
                 options[name] = value
-            elif self.is_operand(operand) and setting in OperandOptions.model_fields:
+            elif name not in operands and operand in names and setting in OperandOptions.model_fields:
                 if operand not in operands:
                     raise InvalidOption(f"{name} is given, but the operand {operand} is missing", operand)
                 settings[operand][setting] = value
             elif name not in operands:
-                raise InvalidOption(f"{self.name} takes no {quote(name)}{self._suggestion(name)}", name[:80])
-        for spec in self.operands:
+                raise InvalidOption(f"{self.name} takes no {quote(name)}{self._suggestion(name, names)}", name[:80])
+        for spec in specs:
             if spec.required and spec.name not in operands:
                 raise InvalidOption(f"{self.name} needs the operand {spec.name}", spec.name)
         operand_options = {name: _validated(OperandOptions, given, f"{name}_") for name, given in settings.items()}
         return Arguments(operands, operand_options, _validated(self.options, options))
 
-    def _suggestion(self, name: str) -> str:
-        names = [spec.name for spec in self.operands]
+    def _suggestion(self, name: str, names: list[str]) -> str:
         known = [*names, *self.options.model_fields, *(f"{x}_{y}" for x in names for y in OperandOptions.model_fields)]
         close = difflib.get_close_matches(name[:80].lower(), known, n=1)
         return f"; did you mean {close[0]}?" if close else f"; its operands are {', '.join(names)}"
