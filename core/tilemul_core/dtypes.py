@@ -17,7 +17,7 @@ DTypeName = Literal[
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 DTYPES: dict[str, DType] = {name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in get_args(DTypeName)}
-INT64, FLOAT32, FLOAT64 = DTYPES["int64"], DTYPES["float32"], DTYPES["float64"]
+INT32, INT64, FLOAT32, FLOAT64 = DTYPES["int32"], DTYPES["int64"], DTYPES["float32"], DTYPES["float64"]
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 

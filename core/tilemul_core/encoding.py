@@ -70,6 +70,14 @@ class Encoding:
     def batch_rank(self) -> int:
         return sum(isinstance(level.type, Batch) for level in self.levels)
 
+    def batch_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(level.size(shape) for level in self.levels[: self.batch_rank])
+
+    @cached_property
+    def repeats_blocks(self) -> bool:
+        """Whether each value has a dense block to itself, as MLIR gives it below a nonunique level."""
+        return not all(level.type.unique for level in self.levels) and self.levels[-1].type.is_full
+
     @cached_property
     def block_shape(self) -> tuple[int, ...]:
         blocks = {level.dimension: level.block for level in self.levels}
@@ -81,6 +89,7 @@ class Encoding:
         return self.name and self.name.partition(":")[0]
 
     def __str__(self) -> str:
+        """Text that `encoding_for` reads back."""
         if self.name:
             return self.name
         dimensions = ", ".join(f"d{dimension}" for dimension in range(self.rank))

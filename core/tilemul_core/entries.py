@@ -1,17 +1,20 @@
 """The general conversion: any tensor to a list of entries, and entries to any encoding."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .budget import Budget
 from .dtypes import FLOAT32, INT64, Array, cast, is_half, is_integral, largest_magnitude, nonzero_mask
-from .encoding import Encoding
+from .encoding import Encoding, Level
 from .errors import DoesNotFit
-from .levels import Extent, Overfull, coordinate_type, run_starts
+from .levels import Extent, LevelArrays, Overfull, coordinate_type, run_starts
+from .sorting import stable_order
 from .tensor import Tensor
+from .widths import check_widths
+
+PIECE = 1 << 15  # Values walked at once, so that the walk's temporary arrays stay in the L2 cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,80 +41,110 @@ class Entries:
 
 def entries_at(tensor: Tensor, positions: Array) -> Entries:
     """The entries whose values lie at these positions."""
-    values = tensor.values[positions]
-    indices: dict[int, Array] = {}
-    for level, arrays, extent in reversed(list(tensor.walk())):
-        positions, coordinates = level.type.ascend(arrays, extent, positions)
-        if level.operator is None:
-            indices[level.dimension] = coordinates.astype(coordinate_type(extent.size), copy=False)
+    return Entries(tensor.shape, tensor.indices_at(positions), tensor.values[positions])
+
+
+def pieces(tensor: Tensor, keep_zeros: bool = False) -> Iterator[Entries]:
+    """What `unpack` gives, in one or more pieces of bounded size."""
+    for start in range(0, max(len(tensor.values), 1), PIECE):
+        values = tensor.values[start : start + PIECE]
+        if keep_zeros:
+            stored = entries_at(tensor, np.arange(start, start + len(values)))
+            yield stored if not tensor.is_ragged or (inside := stored.inside()).all() else stored.select(inside)
         else:
-            indices[level.dimension] = indices.get(level.dimension, 0) + coordinates.astype(INT64) * level.stride
-    return Entries(tensor.shape, tuple(indices[dimension] for dimension in range(tensor.rank)), values)
+            yield entries_at(tensor, nonzero_mask(values).nonzero()[0] + start)
 
 
 def unpack(tensor: Tensor, keep_zeros: bool = False) -> Entries:
     """The non-zeros, or all that is stored except padding, in the order of storage."""
-    if not keep_zeros:
-        return entries_at(tensor, np.flatnonzero(nonzero_mask(tensor.values)))
-    stored = entries_at(tensor, np.arange(len(tensor.values)))
-    inside = stored.inside()
-    return stored if inside.all() else stored.select(inside)
+    if len(tensor.values) <= PIECE:
+        return next(pieces(tensor, keep_zeros))
+    capacity = len(tensor.values) if keep_zeros else np.count_nonzero(nonzero_mask(tensor.values))
+    columns = [np.empty(capacity, dtype) for dtype in (*map(coordinate_type, tensor.shape), tensor.dtype)]
+    count = 0
+    for piece in pieces(tensor, keep_zeros):
+        for column, part in zip(columns, (*piece.indices, piece.values), strict=True):
+            column[count : count + len(part)] = part
+        count += len(piece.values)
+    *indices, values = (column[:count] for column in columns)
+    return Entries(tensor.shape, tuple(indices), values)
 
 
 def pack(entries: Entries, encoding: Encoding, budget: Budget) -> Tensor:
     """Sort the entries, sum their duplicates, and store them all, zeros included."""
-    sizes = [level.size(entries.shape) for level in encoding.levels]
+    shape, values = entries.shape, entries.values
     coordinates = [level.coordinates(entries.indices[level.dimension]) for level in encoding.levels]
-    values = entries.values
-    order, starts = sort_order(coordinates, sizes, len(values))
-    if order is not None:
-        coordinates, values = [axis[order] for axis in coordinates], values[order]
-    if not starts.all():
-        coordinates, values = [axis[starts] for axis in coordinates], sum_runs(values, np.flatnonzero(starts))
+    del entries  # Unless the caller keeps them, each array is now freed as its sorted copy replaces it.
+    if (order := stable_order(coordinates, [level.size(shape) for level in encoding.levels])) is not None:
+        values = values.take(order)
+        for number in range(len(coordinates)):
+            coordinates[number] = coordinates[number].take(order)
+        del order
+    if not (starts := _run_starts(coordinates, len(values))).all():
+        coordinates, values = [axis[starts] for axis in coordinates], sum_duplicates(values, starts)
 
-    levels, count, positions = [], 1, np.zeros(len(values), INT64)
-    for level, size, level_coordinates in zip(encoding.levels, sizes, coordinates, strict=True):
-        extent = Extent(count, size)
-        try:
-            arrays, positions = level.type.assemble(positions, level_coordinates, extent, budget)
-        except Overfull as error:
-            entry = int(np.flatnonzero(starts)[error.entry])
-            where = entries.index(entry if order is None else order[entry])
-            raise DoesNotFit(f"the element at {where} does not fit {encoding}: {error}") from None
-        levels.append(arrays)
-        count = level.type.count(arrays, extent)
+    levels, positions, count = assemble(shape, encoding, coordinates, len(values), budget)
     if count != len(values):
         padded = budget.zeros([count], values.dtype, f"the values of {encoding}")
         padded[positions] = values
         values = padded
-    tensor = Tensor.of(entries.shape, encoding, levels, values)
-    budget.check(tensor.nbytes, f"the tensor as {encoding}")
+    return fitted(Tensor.of(shape, encoding, levels, values), budget)
+
+
+def assemble(
+    shape: Sequence[int], encoding: Encoding, coordinates: Sequence[Array], entries: int, budget: Budget
+) -> tuple[list[LevelArrays], Array, int]:
+    """Store sorted, distinct entries in as many levels as they have coordinates for.
+
+    Gives those levels' arrays, each entry's position in the last of them, and its number of positions.
+    """
+    levels, count, positions = [], 1, np.zeros(entries, coordinate_type(1))
+    for level, level_coordinates in zip(encoding.levels, coordinates, strict=False):
+        extent = Extent(count, level.size(shape))
+        try:
+            arrays, positions = level.type.assemble(positions, level_coordinates, extent, budget)
+        except Overfull as error:
+            where = _index(len(shape), encoding.levels, [int(axis[error.entry]) for axis in coordinates])
+            raise DoesNotFit(f"the element at {where} does not fit {encoding}: {error}") from None
+        levels.append(arrays)
+        count = level.type.count(arrays, extent)
+    return levels, positions, count
+
+
+def fitted(tensor: Tensor, budget: Budget) -> Tensor:
+    """A newly built tensor, if it fits both the budget and its encoding's widths."""
+    budget.check(tensor.nbytes, f"the tensor as {tensor.encoding}")
+    check_widths(tensor)
     return tensor
+
+
+def _index(rank: int, levels: Sequence[Level], coordinates: Sequence[int]) -> list[int]:
+    index = [0] * rank
+    for level, coordinate in zip(levels, coordinates, strict=False):
+        index[level.dimension] += coordinate * level.stride
+    return index
 
 
 def sort_order(keys: Sequence[Array], sizes: Sequence[int], count: int) -> tuple[Array | None, Array]:
     """The stable order that sorts by these keys (None if they are sorted), and where each run of equal keys starts."""
-    span = math.prod(max(size, 1) for size in sizes)
-    if span >= 2**63:
-        order = np.lexsort(keys[::-1])
-        return order, run_starts(*(key[order] for key in keys))
-    linear = np.zeros(count, INT64)
-    for key, size in zip(keys, sizes, strict=True):
-        linear *= size
-        linear += key
-    if (linear[1:] >= linear[:-1]).all():
-        return None, run_starts(linear)
-    bits = count.bit_length()
-    if span << bits >= 2**63:
-        order = np.argsort(linear, kind="stable")
-        return order, run_starts(linear[order])
-    # With each entry's number in the low bits, NumPy's SIMD sort is stable, and several times faster than argsort.
-    linear <<= bits
-    linear |= np.arange(count)
-    linear.sort()
-    order = linear & ((1 << bits) - 1)
-    linear >>= bits
-    return order, run_starts(linear)
+    order = stable_order(keys, sizes)
+    return order, _run_starts(keys if order is None else [key.take(order) for key in keys], count)
+
+
+def _run_starts(keys: Sequence[Array], count: int) -> Array:
+    return run_starts(*keys) if keys else np.arange(count) == 0
+
+
+def sum_duplicates(values: Array, starts: Array) -> Array:
+    """One value for each run that the mask `starts` begins. Only runs of several take wide arithmetic."""
+    shared = ~starts
+    shared[:-1] |= ~starts[1:]
+    sums = sum_runs(values[shared], np.flatnonzero(starts[shared]))
+    if not np.can_cast(values.dtype, sums.dtype):  # The other values may not fit the sums' type.
+        return sum_runs(values, np.flatnonzero(starts))
+    result = values[starts].astype(sums.dtype, copy=False)
+    result[shared[starts]] = sums
+    return result
 
 
 def sum_runs(values: Array, starts: Array) -> Array:

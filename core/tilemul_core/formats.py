@@ -6,25 +6,33 @@ from functools import lru_cache
 
 from .encoding import MAX_SIZE, Encoding, Level
 from .errors import InvalidFormat, quote
-from .levels import Batch, Compressed, Dense, LevelType, Singleton
+from .levels import Batch, Compressed, Dense, LevelType, Singleton, Structured
 
-NAMES = "dense, csr, csc, coo, bsr:RxC, bcsc:RxC, tiled:RxC"
+NAMES = "dense, csr, csc, coo, dcsr, dcsc, csf, bsr:RxC, bcsc:RxC, tiled:RxC, N:M"
 _DENSE, _COMPRESSED = Dense(), Compressed()
 _BLOCKED = re.compile(r"(bsr|bcsc|tiled):([0-9]{1,19})[x×]([0-9]{1,19})")
+_GROUPED = re.compile(r"([0-9]{1,19}):([0-9]{1,19})")
+_SPELLED_OUT = re.compile(r"[(#{]|->")
 _MATRICES = {
     "csr": (Level(0, _DENSE), Level(1, _COMPRESSED)),
     "csc": (Level(1, _DENSE), Level(0, _COMPRESSED)),
+    "dcsr": (Level(0, _COMPRESSED), Level(1, _COMPRESSED)),
+    "dcsc": (Level(1, _COMPRESSED), Level(0, _COMPRESSED)),
 }
 
 
 @lru_cache(maxsize=256)
 def encoding_for(format: str, rank: int) -> Encoding:
-    """The encoding that `format` means for a tensor of this rank."""
+    """The encoding that `format`, a name or MLIR's syntax, means for a tensor of this rank."""
+    if _SPELLED_OUT.search(format):
+        return _spelled_out(format, rank)
     name = format.strip().lower()
     if name == "dense":
         return Encoding(tuple(Level(dimension, _DENSE) for dimension in range(rank)), name=name)
     if name == "coo":
         return Encoding(tuple(Level(axis, _coo_type(axis, rank)) for axis in range(rank)), name=name)
+    if name == "csf":
+        return Encoding(tuple(Level(axis, _COMPRESSED) for axis in range(rank)), name=name)
     if name in _MATRICES:
         return _batched(name, _MATRICES[name], rank)
     if match := _BLOCKED.fullmatch(name):
@@ -32,7 +40,30 @@ def encoding_for(format: str, rank: int) -> Encoding:
         if not (0 < rows <= MAX_SIZE and 0 < columns <= MAX_SIZE):
             raise InvalidFormat(f"the block sizes of {quote(format)} must be from 1 to {MAX_SIZE}")
         return _batched(f"{family}:{rows}x{columns}", _blocked(family, rows, columns), rank)
-    raise InvalidFormat(f"unknown format {quote(format)}; use one of {NAMES}")
+    if match := _GROUPED.fullmatch(name):
+        return _grouped(int(match[1]), int(match[2]), rank)
+    raise InvalidFormat(
+        f"unknown format {quote(format)}; use one of {NAMES}, "
+        "or an encoding such as (i, j) -> (i : dense, j : compressed)"
+    )
+
+
+def _spelled_out(text: str, rank: int) -> Encoding:
+    from .mlir import parse_encoding  # Names should not wait for lark to load.
+
+    encoding = parse_encoding(text)
+    if encoding.rank != rank:
+        raise InvalidFormat(f"{encoding} is an encoding of rank {encoding.rank}, but this tensor has rank {rank}")
+    return encoding
+
+
+def _grouped(n: int, m: int, rank: int) -> Encoding:
+    name = f"{n}:{m}"
+    if not 1 <= n <= m <= MAX_SIZE:
+        raise InvalidFormat(f"the format {quote(name)} must be N:M with 1 <= N <= M <= {MAX_SIZE}, such as 2:4")
+    last = int(rank > 1)
+    groups = Level(last, _DENSE, "floordiv", m), Level(last, Structured(n=n, m=m), "mod", m)
+    return Encoding(groups, name=name) if rank == 1 else _batched(name, (Level(0, _DENSE), *groups), rank)
 
 
 def _coo_type(axis: int, rank: int) -> LevelType:

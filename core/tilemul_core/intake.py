@@ -1,17 +1,19 @@
 """Where arrays from outside become a Tensor: checked once, sorted, and with duplicates summed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from .budget import Budget
-from .dtypes import DTYPES, INT64, Array, cast, nonzero_mask
+from .dtypes import DTYPES, INT64, Array, cast, name_of
 from .encoding import MAX_RANK, MAX_SIZE, Encoding
-from .entries import Entries, entries_at, pack, unpack
+from .entries import Entries, pack, pieces, unpack
 from .errors import DoesNotFit, InvalidTensor, quote
 from .formats import encoding_for
 from .levels import Extent, LevelArrays, check_coordinates
 from .tensor import Tensor
+from .widths import check_widths
 
 
 def checked_shape(shape: Sequence[object] | Array) -> tuple[int, ...]:
@@ -57,32 +59,48 @@ def from_entries(
 def from_levels(
     shape: Sequence[int], encoding: Encoding, levels: Sequence[LevelArrays], values: Array, budget: Budget
 ) -> Tensor:
-    """A tensor from each level's arrays. They are used in place if they are sorted and free of duplicates."""
+    """A tensor from each level's arrays. They are used in place if they are canonical already."""
     shape, values = checked_shape(shape), _checked_values(values).reshape(-1)
     if len(levels) != len(encoding.levels):
         raise InvalidTensor(f"{encoding} has {len(encoding.levels)} levels, but {len(levels)} were given")
-    checked, canonical, count = [], True, 1
+    checked, extents, count = [], [], 1
     for number, (level, given) in enumerate(zip(encoding.levels, levels, strict=True)):
         extent = Extent(count, level.size(shape))
-        try:
+        with _in_level(number, encoding):
             for name in {"positions", "coordinates"}.difference(level.type.arrays):
                 if getattr(given, name).size:
                     raise InvalidTensor(f"this type of level has no {name}")
             arrays = LevelArrays(**{name: _checked_indices(getattr(given, name), name) for name in level.type.arrays})
-            canonical &= level.type.validate(arrays, extent)
-        except InvalidTensor as error:
-            raise InvalidTensor(f"in level {number} ({level.type}) of {encoding}, {error}{_hint(encoding)}") from None
+            level.type.validate(arrays, extent)
         checked.append(arrays)
+        extents.append(extent)
         count = level.type.count(arrays, extent)
     if len(values) != count:
         raise InvalidTensor(f"this {encoding} tensor of shape {list(shape)} needs {count} values, not {len(values)}")
-    tensor = Tensor.of(shape, encoding, checked, values)
+
+    used = None  # What lies in or below a loose_compressed level's gaps is dropped unread.
+    for number, (level, extent) in enumerate(zip(encoding.levels, extents, strict=True)):
+        if used is not None and level.type.is_full:
+            budget.check_array([extent.parents, extent.size], bool, "a dense level")
+        checked[number], used = level.type.close_gaps(checked[number], extent, used)
+        with _in_level(number, encoding):
+            check_coordinates(checked[number].coordinates, extent.size, used)
+    tensor = Tensor.of(shape, encoding, checked, values if used is None else values[used])
     _check_padding(tensor)
-    if canonical:
+    check_widths(tensor)
+    if all(level.type.is_canonical(arrays) for level, arrays in zip(encoding.levels, tensor.levels, strict=True)):
         return tensor
-    # Under a nonunique level each entry gets its own dense block, so that block's zeros must not become entries.
-    repeats_blocks = encoding.levels[-1].type.is_full and not all(level.type.unique for level in encoding.levels)
-    return pack(unpack(tensor, keep_zeros=not repeats_blocks), encoding, budget)
+    # Where each entry gets a dense block of its own, that block's zeros must not become entries.
+    return pack(unpack(tensor, keep_zeros=not encoding.repeats_blocks), encoding, budget)
+
+
+@contextmanager
+def _in_level(number: int, encoding: Encoding) -> Iterator[None]:
+    try:
+        yield
+    except InvalidTensor as error:
+        kind = encoding.levels[number].type
+        raise InvalidTensor(f"in level {number} ({kind}) of {encoding}, {error}{_hint(encoding)}") from None
 
 
 def _hint(encoding: Encoding) -> str:
@@ -97,7 +115,7 @@ def _checked_values(values: Array) -> Array:
         raise InvalidTensor(f"dtype {quote(str(values.dtype))} is not one of {', '.join(DTYPES)}")
     if native.kind == "b" and values.view(np.uint8).max(initial=0) > 1:
         return np.asarray(values.view(np.uint8) != 0)  # A file can hold any byte where NumPy expects 0 or 1.
-    return values.astype(DTYPES[native.name], copy=False)
+    return values.astype(DTYPES[name_of(native)], copy=False)
 
 
 def _checked_indices(indices: Array, name: str) -> Array:
@@ -114,12 +132,12 @@ def _checked_indices(indices: Array, name: str) -> Array:
 
 
 def _check_padding(tensor: Tensor) -> None:
-    if all(size % block == 0 for size, block in zip(tensor.shape, tensor.encoding.block_shape, strict=True)):
+    if not tensor.is_ragged:
         return
     # A coordinate that a sparse level stores in the padding is harmless as long as its value is zero.
-    nonzeros = entries_at(tensor, np.flatnonzero(nonzero_mask(tensor.values)))
-    if not (inside := nonzeros.inside()).all():
-        at = int(inside.argmin())
-        raise InvalidTensor(
-            f"the value {nonzeros.values[at]} at {nonzeros.index(at)} lies outside the shape {list(tensor.shape)}"
-        )
+    for nonzeros in pieces(tensor):
+        if not (inside := nonzeros.inside()).all():
+            at = int(inside.argmin())
+            raise InvalidTensor(
+                f"the value {nonzeros.values[at]} at {nonzeros.index(at)} lies outside the shape {list(tensor.shape)}"
+            )

@@ -1,11 +1,12 @@
 """The one tensor type."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .dtypes import Array, DType
+from .dtypes import INT64, Array, DType
 from .encoding import Encoding, Level
 from .formats import encoding_for
 from .levels import Extent, LevelArrays, coordinate_type
@@ -15,9 +16,16 @@ from .levels import Extent, LevelArrays, coordinate_type
 class Tensor:
     """A shape, an encoding, each level's arrays, and flat values.
 
-    Kernels trust a Tensor, so arrays from outside become one only through `intake`. Then all coordinates are in
-    range, sorted and free of duplicates, and padding is zero. Stored zeros may remain. Positions are int64 and run
-    through all batches; coordinates have the `coordinate_type` of their level; every array is contiguous and read-only.
+    Kernels trust a Tensor, so arrays from outside become one only through `intake`. It is always canonical:
+
+    - Coordinates are in range and sorted, even in a `nonordered` level, and no element is stored twice. The one
+      exception is the zeros of an encoding that `repeats_blocks`.
+    - The ranges of a `loose_compressed` level lie end to end, in order, with no gaps.
+    - Padding is zero. Any level inside a ragged block, a `structured` one too, may reach into it.
+    - Positions are int64 and run through all batches, and coordinates have the `coordinate_type` of their level,
+      whatever `posWidth` and `crdWidth` say. Every array is contiguous and read-only.
+
+    Stored zeros may remain.
     """
 
     shape: tuple[int, ...]
@@ -30,7 +38,7 @@ class Tensor:
         """A tensor from trusted arrays, brought to the standard types."""
         standard = tuple(
             LevelArrays(
-                frozen(arrays.positions, np.dtype(np.int64)),
+                frozen(arrays.positions, INT64),
                 frozen(arrays.coordinates, coordinate_type(level.size(shape))),
             )
             if level.type.arrays
@@ -61,6 +69,11 @@ class Tensor:
         return self.values.nbytes + sum(arrays.positions.nbytes + arrays.coordinates.nbytes for arrays in self.levels)
 
     @property
+    def is_ragged(self) -> bool:
+        """Whether blocks reach past the shape."""
+        return any(size % block for size, block in zip(self.shape, self.encoding.block_shape, strict=True))
+
+    @property
     def array(self) -> Array:
         """The values of a row-major dense tensor, in its shape."""
         assert self.encoding.is_row_major
@@ -86,6 +99,25 @@ class Tensor:
             extent = Extent(parents, level.size(self.shape))
             yield level, arrays, extent
             parents = level.type.count(arrays, extent)
+
+    def indices_at(self, positions: Array) -> tuple[Array, ...]:
+        """For each dimension, the indices of the values at these positions."""
+        indices: dict[int, Array] = {}
+        for level, arrays, extent in reversed(list(self.walk())):
+            positions, coordinates = level.type.ascend(arrays, extent, positions)
+            if level.operator is None:
+                indices[level.dimension] = coordinates.astype(coordinate_type(extent.size), copy=False)
+            else:
+                indices[level.dimension] = indices.get(level.dimension, 0) + coordinates.astype(INT64) * level.stride
+        return tuple(indices[dimension] for dimension in range(self.rank))
+
+    def batch_cuts(self) -> list[Array]:
+        """Where each batch starts among each level's parents, and last among the values. Not for batch levels."""
+        batch_rank = self.encoding.batch_rank
+        cuts = [np.arange(math.prod(self.encoding.batch_shape(self.shape)) + 1)] * (batch_rank + 1)
+        for level, arrays, extent in list(self.walk())[batch_rank:]:
+            cuts.append(level.type.first_children(arrays, extent, cuts[-1]))
+        return cuts
 
 
 def frozen(array: Array, dtype: DType) -> Array:

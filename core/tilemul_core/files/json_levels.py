@@ -6,7 +6,7 @@ A Tensor holds its batches end to end. JSON gives each batch its own lists, with
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import chain, pairwise
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..budget import Budget
 from ..dtypes import INT64, Array, cast
 from ..encoding import Encoding
 from ..errors import InvalidTensor, quote
-from ..levels import Extent, LevelArrays
+from ..levels import Extent, LevelArrays, LevelType, LooseCompressed
 from ..tensor import Tensor
 from .json_numbers import to_array, to_lists
 from .keys import check_keys
@@ -32,35 +32,34 @@ def to_tensor(
         raise InvalidTensor(f"levels must be a list of objects, not {quote(levels)}")
     if len(levels) != len(encoding.levels):
         raise InvalidTensor(f"{encoding} has {len(encoding.levels)} levels, but {len(levels)} were given")
-    batches = batch_shape(shape, encoding)
-    flat, given_cuts = [], []
-    for number, (level, given) in enumerate(zip(encoding.levels, levels, strict=True)):
-        check_keys(given, f"level {number} ({level.type})", level.type.arrays)
-        arrays, cuts = {}, {}
-        for key, lists in given.items():
-            name = f"levels[{number}].{key}"
-            items, cuts[key] = _joined(lists, batches, name)
-            arrays[key] = _indices(items, name)
-            if key == "positions" and batches:
-                arrays[key], cuts[key] = _running(arrays[key], cuts[key], name)
-        flat.append(LevelArrays(**arrays))
-        given_cuts.append(cuts)
+    batches = encoding.batch_shape(shape)
     items, value_cuts = _joined(values, batches, "values")
     if (flat_values := read_values(items)).ndim != 1:
         raise InvalidTensor(f"values must be flat, not of shape {list(flat_values.shape)}")
-    tensor = intake.from_levels(shape, encoding, flat, flat_values, budget)
-    if batches:  # The totals are right, but one batch's surplus could hide another's lack.
-        cuts_at = _cuts(shape, encoding, flat)
-        for number, cuts in enumerate(given_cuts):
-            for key, found in cuts.items():
-                _check_cuts(found, cuts_at[number + (key == "coordinates")], f"levels[{number}].{key}")
-        _check_cuts(value_cuts, cuts_at[-1], "values")
-    return tensor
+    # Intake checks the totals, in which one batch's surplus could hide another's lack. So `cuts` follows where each
+    # batch starts among the parents.
+    flat, cuts = [], np.arange(len(value_cuts))
+    for number, (level, given) in enumerate(zip(encoding.levels, levels, strict=True)):
+        check_keys(given, f"level {number} ({level.type})", level.type.arrays)
+        arrays, found, name = {}, {}, f"levels[{number}]"
+        for key, lists in given.items():
+            items, found[key] = _joined(lists, batches, f"{name}.{key}")
+            arrays[key] = _indices(items, f"{name}.{key}")
+        if batches and "positions" in arrays:
+            arrays["positions"] = _running(level.type, arrays["positions"], found, np.diff(cuts), name)
+            cuts = found["coordinates"]
+        elif batches and number >= len(batches):
+            cuts = level.type.first_children(LevelArrays(), Extent(int(cuts[-1]), level.size(shape)), cuts)
+            if "coordinates" in arrays:
+                _check_lengths(np.diff(found["coordinates"]), np.diff(cuts), f"{name}.coordinates")
+        flat.append(LevelArrays(**arrays))
+    if batches:
+        _check_lengths(np.diff(value_cuts), np.diff(cuts), "values")
+    return intake.from_levels(shape, encoding, flat, flat_values, budget)
 
 
 def from_tensor(tensor: Tensor) -> dict[str, Any]:
-    batches = batch_shape(tensor.shape, tensor.encoding)
-    cuts_at = _cuts(tensor.shape, tensor.encoding, tensor.levels)
+    batches, cuts_at = batch_shape(tensor.shape, tensor.encoding), tensor.batch_cuts()
 
     def split(array: Array, cuts: Array) -> Any:
         items = to_lists(array)
@@ -70,26 +69,14 @@ def from_tensor(tensor: Tensor) -> dict[str, Any]:
     for number, (level, arrays, _) in enumerate(tensor.walk()):
         levels.append({})
         if "positions" in level.type.arrays:
-            bounds = [arrays.positions[start : end + 1] for start, end in pairwise(cuts_at[number].tolist())]
-            levels[-1]["positions"] = _nested([(batch - batch[0]).tolist() for batch in bounds], batches)
+            levels[-1]["positions"] = split(*_restarted(level.type, arrays.positions, *cuts_at[number : number + 2]))
         if "coordinates" in level.type.arrays:
             levels[-1]["coordinates"] = split(arrays.coordinates, cuts_at[number + 1])
     return {"levels": levels, "values": split(tensor.values, cuts_at[-1])}
 
 
 def batch_shape(shape: Shape, encoding: Encoding) -> Shape:
-    return tuple(level.size(shape) for level in encoding.levels[: encoding.batch_rank])
-
-
-def _cuts(shape: Shape, encoding: Encoding, levels: Sequence[LevelArrays]) -> list[Array]:
-    """Where each batch starts among each level's parents, and last among the values. Not meant for batch levels."""
-    parents = math.prod(batch_shape(shape, encoding))
-    cuts = [np.arange(parents + 1)] * (encoding.batch_rank + 1)
-    for level, arrays in list(zip(encoding.levels, levels, strict=True))[encoding.batch_rank :]:
-        extent = Extent(parents, level.size(shape))
-        cuts.append(level.type.first_children(arrays, extent, cuts[-1]))
-        parents = level.type.count(arrays, extent)
-    return cuts
+    return encoding.batch_shape(shape)
 
 
 def _joined(lists: Any, batches: Shape, name: str) -> tuple[list[Any], Array]:
@@ -112,21 +99,42 @@ def _indices(items: list[Any], name: str) -> Array:
     return cast(indices, INT64)
 
 
-def _running(positions: Array, cuts: Array, name: str) -> tuple[Array, Array]:
-    """Positions that run through all batches, and where each batch's parents start."""
-    lengths, starts = np.diff(cuts), cuts[:-1]
-    if not lengths.all() or positions[starts].any():
-        raise InvalidTensor(f"{name} must start at 0 in every batch")
-    totals = positions[cuts[1:] - 1]
-    running = np.delete(positions + np.repeat(totals.cumsum() - totals, lengths), starts)
-    return np.concatenate([[0], running]), cuts - np.arange(len(cuts))
+def _running(kind: LevelType, positions: Array, cuts: dict[str, Array], parents: Array, name: str) -> Array:
+    """Positions that run through all batches, given the `cuts` of both arrays and each batch's number of parents."""
+    starts, lengths = cuts["positions"][:-1], np.diff(cuts["positions"])
+    offsets, counts = cuts["coordinates"][:-1], np.diff(cuts["coordinates"])
+    if isinstance(kind, LooseCompressed):
+        spare = lengths == 2 * parents + 1  # As MLIR's runtime library leaves at the end.
+        positions, lengths = np.delete(positions, (starts + lengths - 1)[spare]), lengths - spare
+        _check_lengths(lengths, 2 * parents, f"{name}.positions")
+    else:
+        _check_lengths(lengths, parents + 1, f"{name}.positions")
+        if (wrong := positions[starts] != 0).any():
+            raise InvalidTensor(f"{name}.positions must start at 0 in every batch, but do not in {wrong.argmax()}")
+        _check_lengths(counts, positions[starts + parents], f"{name}.coordinates")
+    if (outside := (positions < 0) | (positions > np.repeat(counts, lengths))).any():
+        at = int(outside.argmax())
+        batch = int(np.searchsorted(lengths.cumsum(), at, "right"))
+        raise InvalidTensor(f"{name}.positions has {positions[at]} in batch {batch}, of {counts[batch]} coordinates")
+    running = positions + np.repeat(offsets, lengths)
+    return running if isinstance(kind, LooseCompressed) else np.append(0, np.delete(running, starts))
 
 
-def _check_cuts(found: Array, expected: Array, name: str) -> None:
+def _restarted(kind: LevelType, positions: Array, parent_cuts: Array, child_cuts: Array) -> tuple[Array, Array]:
+    """Each batch's positions, counted from 0 and laid end to end, and where each batch starts among them."""
+    if isinstance(kind, LooseCompressed):
+        cuts = 2 * parent_cuts
+    else:  # Neighbouring batches share a position, which each now needs for itself.
+        positions = np.insert(positions, parent_cuts[:-1], child_cuts[:-1])
+        positions, cuts = positions[1:], parent_cuts + np.arange(len(parent_cuts))
+    return positions - np.repeat(child_cuts[:-1], np.diff(cuts)), cuts
+
+
+def _check_lengths(found: Array, expected: Array, name: str) -> None:
     if (wrong := found != expected).any():
-        end = int(wrong.argmax())
-        surplus = int(found[end] - expected[end])
-        raise InvalidTensor(f"{name} has {abs(surplus)} too {'many' if surplus > 0 else 'few'} in batch {end - 1}")
+        batch = int(wrong.argmax())
+        surplus = int(found[batch]) - int(expected[batch])
+        raise InvalidTensor(f"{name} has {abs(surplus)} too {'many' if surplus > 0 else 'few'} in batch {batch}")
 
 
 def _nested(parts: list[Any], batches: Shape) -> Any:
