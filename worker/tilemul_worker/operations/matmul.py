@@ -1,60 +1,62 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilemul_core.dtypes import arithmetic_type
-from tilemul_core.errors import ShapeMismatch
+from tilemul_core.dtypes import Array
 from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.reports import Kernel
 from tilemul_core.tensor import Tensor
 
 from .. import verify
 from ..context import Context
-from ..spmm.choice import oriented, product_of
-from ..spmm.epilogue import epilogue
-from ..spmm.product import Product
-from ..spmm.shapes import ProductShape, broadcast
+from ..products.dense_result import dense_result
+from ..products.request import Effort, Request
+from ..products.selected_result import selected_result
+from ..products.sparse_result import sparse_result
+from ..sharing import without_progress
 from .base import Operand, Outcome, finished
 
 
 def run(operands: Mapping[str, Operand], options: MatmulOptions, context: Context) -> Outcome:
-    a, b = oriented(operands["a"].tensor, options.transpose_a), oriented(operands["b"].tensor, options.transpose_b)
-    shape, working = ProductShape.of(a.shape, b.shape), arithmetic_type(a.dtype, b.dtype)
-    c, result_shape = None, shape.result
-    if "c" in operands:
-        c_shape = operands["c"].tensor.shape
-        if (with_c := broadcast(shape.result, c_shape)) is None:
-            raise ShapeMismatch(f"c has shape {list(c_shape)}, which does not broadcast with {list(shape.result)}", "c")
-        if options.beta != 0:
-            c, result_shape = operands["c"].tensor, with_c
+    request = Request.of(operands["a"], operands["b"], operands["c"].tensor if "c" in operands else None, options)
+    compute = _computation(request, context if options.repeats == 1 else without_progress(context))
+    computed, effort = context.measure(compute, options.repeats)
+    result = computed if isinstance(computed, Tensor) else Tensor.dense(computed)
 
-    finish = epilogue(result_shape, working, c, options, context.budget)
-    if shape.dense_flops == 0:
-        zeros = context.budget.zeros(shape.result, working, "the result")
-        product = Product(lambda: zeros, "empty", (operands["a"].tensor.format, operands["b"].tensor.format), 0, 1)
-    else:
-        product = product_of(operands["a"], operands["b"], shape, working, options, context)
-    if options.format is None and options.dtype is None:
-        result = Tensor.dense(context.measure(lambda: finish(product.run()), options.repeats))
-    else:
-        result = context.measure(
-            lambda: finished(Tensor.dense(finish(product.run())), options, context.budget), options.repeats
-        )
-
-    sections: dict[str, Any] = {"kernel": _kernel_report(product, shape, context)}
+    sections: dict[str, Any] = {"kernel": _kernel_report(effort, request, context)}
     if options.verify:
-        sections["verify"] = verify.product(a, b, c, options.alpha, options.beta, working, result, context.budget)
+        a, b = request.factors
+        sections["verify"] = verify.product(
+            a, b, request.c, options.alpha, options.beta, request.working, result, context.budget, options
+        )
     return Outcome(result, sections)
 
 
-def _kernel_report(product: Product, shape: ProductShape, context: Context) -> Kernel:
+def _computation(request: Request, context: Context) -> Callable[[], tuple[Tensor | Array, Effort]]:
+    options = request.options
+    if options.selects:
+        return selected_result(request, context)
+    if request.is_sparse and request.result_shape:
+        return sparse_result(request, context)
+    product = dense_result(request, context)
+    if options.format is None and options.dtype is None:
+        return product
+
+    def converted() -> tuple[Tensor, Effort]:
+        array, effort = product()
+        return finished(Tensor.dense(array), options, context.budget), effort
+
+    return converted
+
+
+def _kernel_report(effort: Effort, request: Request, context: Context) -> Kernel:
     seconds = context.stopwatch.kernel_seconds or math.inf
     return Kernel(
-        name=product.name,
+        name=effort.name,
         isa=context.cpu.isa,
-        threads=product.threads,
-        layouts=dict(zip("ab", product.layouts, strict=True)),
-        flops=product.flops,
-        gflops=product.flops / seconds / 1e9,
-        dense_equivalent_gflops=shape.dense_flops / seconds / 1e9,
+        threads=effort.threads,
+        layouts=dict(zip("ab", effort.layouts, strict=True)),
+        flops=effort.flops,
+        gflops=effort.flops / seconds / 1e9,
+        dense_equivalent_gflops=request.shape.dense_flops / seconds / 1e9,
     )

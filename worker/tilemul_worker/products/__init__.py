@@ -1,0 +1,1 @@
+"""What `matmul` builds on the kernels of `spmm` and `spgemm`: dense, sparse, aggregated and selected results."""

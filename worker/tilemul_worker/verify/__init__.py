@@ -1,0 +1,6 @@
+"""`verify`: each result again, the plain way, with NumPy and SciPy in wide precision."""
+
+from .comparison import compare, conversion, precision, tile_counts
+from .products import product
+
+__all__ = ["compare", "conversion", "precision", "product", "tile_counts"]

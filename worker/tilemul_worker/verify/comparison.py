@@ -1,0 +1,65 @@
+"""Comparing a result with what was expected of it."""
+
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, is_integral
+from tilemul_core.entries import Entries, unpack
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+
+def compare(result: Array, expected: Array, bound: Array | float) -> Verification:
+    """Infinities and NaNs must match. `bound` leaves out the last rounding, to the result's own type."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        if is_integral(result.dtype) and is_integral(expected.dtype):
+            error = np.where(result == expected, 0, np.maximum(abs(result.astype(FLOAT64) - expected), 1))
+        else:
+            epsilon, smallest = precision(result.dtype)
+            result, expected = widened(result), widened(expected)
+            both_lost = ~np.isfinite(result) & ~np.isfinite(expected)
+            # Complex products may turn an infinity into NaN or not, depending on the order of their terms.
+            same = (
+                both_lost if "c" in (result.dtype.kind, expected.dtype.kind) else np.isnan(result) & np.isnan(expected)
+            )
+            error = np.where(same | (result == expected), 0, abs(result - expected))
+            error = np.where(np.isnan(error), np.inf, error)
+            bound = bound + epsilon * abs(expected) + smallest
+        ok = (error == 0) | ((error <= bound) & np.isfinite(error))
+    return Verification(ok=bool(ok.all()), max_abs_error=float(error.max(initial=0)))
+
+
+def precision(dtype: DType) -> tuple[float, float]:
+    """The machine epsilon and the smallest positive number."""
+    if is_integral(dtype):
+        return 0, 0
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return float(info.eps), float(info.smallest_subnormal)
+
+
+def conversion(source: Tensor, result: Tensor) -> Verification:
+    return _compare_entries(unpack(result), unpack(source))
+
+
+def tile_counts(tensor: Tensor, tile: Sequence[int], result: Tensor) -> Verification:
+    nonzeros = unpack(tensor)
+    tiles = tuple(axis.astype(INT64) // step for axis, step in zip(nonzeros.indices, tile, strict=True))
+    return _compare_entries(unpack(result), Entries(result.shape, tiles, np.ones(len(nonzeros.values), INT64)))
+
+
+def _compare_entries(result: Entries, expected: Entries) -> Verification:
+    """Compare at every index that either has. Duplicates are summed."""
+    count = len(result.values)
+    axes = [np.concatenate(pair) for pair in zip(result.indices, expected.indices, strict=True)]
+    indices = np.column_stack(axes or [np.zeros(count + len(expected.values))])
+    distinct, places = np.unique(indices, axis=0, return_inverse=True)
+    got, wanted = np.zeros(len(distinct), result.values.dtype), np.zeros(len(distinct), expected.values.dtype)
+    np.add.at(got, places[:count], result.values)
+    np.add.at(wanted, places[count:], expected.values)
+    return compare(got, wanted, 0)
+
+
+def widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else FLOAT64)
