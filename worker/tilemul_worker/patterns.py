@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilemul_core.budget import Budget
-from tilemul_core.dtypes import INT64, Array
-from tilemul_core.entries import Entries, sort_order
+from tilemul_core.dtypes import DTYPES, INT64, Array, cast, nonzero_mask
+from tilemul_core.encoding import Encoding
+from tilemul_core.entries import Entries, pack, sort_order
+from tilemul_core.errors import blame
+from tilemul_core.tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +34,11 @@ class Numbering:
 
 def numbered(keys: Sequence[Array], sizes: Sequence[int], count: int) -> tuple[Numbering, Array]:
     """A numbering that is not much longer than these `count` tuples, and the number of each."""
+    is_short = math.prod(size or 1 for size in sizes) <= 2 * count + 4096
+    if is_short and len(keys) == 1:
+        return Numbering(tuple(sizes)), keys[0]
     numbers = np.zeros(count, INT64)
-    if math.prod(size or 1 for size in sizes) <= 2 * count + 4096:
+    if is_short:
         for key, size in zip(keys, sizes, strict=True):
             numbers *= size
             numbers += key
@@ -76,6 +82,14 @@ def aligned(left: Entries, right: Entries) -> tuple[Entries, Entries]:
     return spread(left.values, places[:split]), spread(right.values, places[split:])
 
 
+def lined_up(lists: Sequence[Entries], budget: Budget) -> list[Entries]:
+    """Each, broadcast to the shape of the first, at every index that any has."""
+    union, *others = lists = [broadcast_entries(entries, lists[0].shape, budget, "an operand") for entries in lists]
+    for entries in others:
+        union = aligned(union, entries)[0]
+    return [aligned(union, entries)[1] for entries in lists]
+
+
 def joined(parts: Sequence[Entries]) -> Entries:
     if len(parts) == 1:
         return parts[0]
@@ -83,6 +97,17 @@ def joined(parts: Sequence[Entries]) -> Entries:
     return Entries(parts[0].shape, indices, np.concatenate([part.values for part in parts]))
 
 
-def without_zeros(entries: Entries) -> Entries:
-    nonzero = entries.values != 0
-    return entries if nonzero.all() else entries.select(nonzero)
+def scattered(entries: Entries, budget: Budget) -> Array:
+    array = budget.zeros(entries.shape, entries.values.dtype, "the dense result")
+    array[entries.indices] = entries.values if entries.shape else entries.values.sum()
+    return array
+
+
+def packed(entries: Entries, encoding: Encoding, dtype: str | None, budget: Budget) -> Tensor:
+    """A finished result, without the zeros."""
+    if dtype is not None:
+        with blame("dtype"):
+            entries = replace(entries, values=cast(entries.values, DTYPES[dtype]))
+    nonzero = nonzero_mask(entries.values)
+    with blame("format"):
+        return pack(entries if nonzero.all() else entries.select(nonzero), encoding, budget)

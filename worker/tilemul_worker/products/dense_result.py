@@ -8,6 +8,7 @@ from tilemul_core.dtypes import Array
 
 from ..context import Context
 from ..operations.base import Operand
+from ..patterns import scattered
 from ..spmm.choice import product_of
 from ..spmm.epilogue import epilogue
 from ..spmm.product import Product
@@ -49,9 +50,6 @@ def _scattered(
 
     def run() -> tuple[Array, Effort]:
         panel, effort = product.whole()
-        entries = product.folded.unfold(panel)
-        array = context.budget.zeros(entries.shape, request.working, "the result")
-        array[entries.indices] = entries.values if entries.shape else entries.values.sum()
-        return finish(array), effort
+        return finish(scattered(product.folded.unfold(panel), context.budget)), effort
 
     return run

@@ -12,14 +12,14 @@ from tilemul_core.levels import coordinate_type, run_starts
 from tilemul_core.tensor import Tensor
 
 from ..context import Context
-from ..patterns import Numbering, joined
+from ..patterns import Numbering, joined, packed
 from ..sharing import cut, in_rounds, without_progress
 from ..spgemm.gustavson import Workspace
 from .dense_result import dense_result
 from .panels import Panels
 from .request import Effort, Request
 from .selector import Selector
-from .sparse_result import SparseProduct, addend_of, check_empty_result, packed, with_addend
+from .sparse_result import SparseProduct, addend_of, check_empty_result, with_addend
 
 _PANEL_ENTRIES = 1 << 17  # So that a panel stays in cache between the product and the selection.
 _PRODUCTS_PER_ENTRY = 128  # Bounds the time between checkpoints where many products fall on few entries.
@@ -61,7 +61,8 @@ class _Kept:
         self._budget.check(self._count * (4 + entries.values.itemsize), what)
 
     def tensor(self) -> Tensor:
-        return packed(joined([self._parts[row] for row in sorted(self._parts)]), self._request, self._budget)
+        entries = joined([self._parts[row] for row in sorted(self._parts)])
+        return packed(entries, self._request.sparse_encoding, self._request.options.dtype, self._budget)
 
 
 def selected_result(request: Request, context: Context) -> Callable[[], tuple[Tensor, Effort]]:

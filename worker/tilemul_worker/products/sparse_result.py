@@ -7,15 +7,15 @@ import numpy as np
 
 from tilemul_core.budget import Budget
 from tilemul_core.direct import CSR
-from tilemul_core.dtypes import DTYPES, cast
-from tilemul_core.entries import Entries, pack, unpack
-from tilemul_core.errors import TooLarge, blame
+from tilemul_core.dtypes import DTYPES
+from tilemul_core.entries import Entries, unpack
+from tilemul_core.errors import TooLarge
 from tilemul_core.levels import LevelArrays
 from tilemul_core.tensor import Tensor
 
 from ..context import Context
 from ..operations.base import finished
-from ..patterns import aligned, broadcast_entries, without_zeros
+from ..patterns import aligned, broadcast_entries, packed
 from ..spgemm.folding import Folded, fold
 from ..spgemm.gustavson import Gustavson, Panel
 from ..spmm.epilogue import epilogue
@@ -63,7 +63,7 @@ def sparse_result(request: Request, context: Context) -> Callable[[], tuple[Tens
         panel, effort = product.whole()
         if not stays_csr:
             entries = with_addend(product.folded.unfold(panel), addend_of(request, budget), request, budget)
-            return packed(entries, request, budget), effort
+            return packed(entries, request.sparse_encoding, options.dtype, budget), effort
         values = epilogue(panel.values.shape, request.working, None, options, budget)(panel.values)
         csr = Tensor.of(request.result_shape, CSR, [LevelArrays(), LevelArrays(panel.bounds, panel.columns)], values)
         return csr if is_finished else finished(csr, options, budget), effort
@@ -82,14 +82,6 @@ def with_addend(product: Entries, addend: Entries | None, request: Request, budg
     c = Tensor.dense(addend.values) if addend else None
     finish = epilogue(product.values.shape, request.working, c, request.options, budget)
     return replace(product, values=finish(product.values))
-
-
-def packed(entries: Entries, request: Request, budget: Budget) -> Tensor:
-    if request.options.dtype is not None:
-        with blame("dtype"):
-            entries = replace(entries, values=cast(entries.values, DTYPES[request.options.dtype]))
-    with blame("format"):
-        return pack(without_zeros(entries), request.sparse_encoding, budget)
 
 
 def check_empty_result(request: Request, budget: Budget) -> None:

@@ -2,5 +2,6 @@
 
 from .comparison import compare, conversion, precision, tile_counts
 from .products import product
+from .reductions import reduction
 
-__all__ = ["compare", "conversion", "precision", "product", "tile_counts"]
+__all__ = ["compare", "conversion", "precision", "product", "reduction", "tile_counts"]

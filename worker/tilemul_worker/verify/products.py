@@ -1,7 +1,6 @@
 """alpha · a @ b + beta · c again."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.reports import Verification
 from tilemul_core.tensor import Tensor
 
-from ..patterns import aligned, broadcast_entries
+from ..patterns import lined_up, scattered
 from .comparison import compare, precision, widened
 from .selections import compare_selection
 from .sparse_products import sparse_product
@@ -51,10 +50,10 @@ def product(
             parts = sparse_product(a, b, factor_type, options.aggregate, budget)
             if stays_sparse:
                 addends = Entries((), (), np.zeros(0, wide)) if c is None else unpack(c)
-                lists = _lined_up([unpack(result), *parts, addends], budget)
+                lists = lined_up([unpack(result), *parts, addends], budget)
                 got, sums, scale, addend = (entries.values for entries in lists)
             else:
-                sums, scale = (_scattered(entries) for entries in parts)
+                sums, scale = (scattered(entries, budget) for entries in parts)
         if not stays_sparse:
             got, addend = to_array(result, budget), np.zeros(()) if c is None else to_array(c, budget)
         addend = addend.astype(wide)
@@ -73,20 +72,6 @@ def product(
         indices = lists[0].indices if stays_sparse else tuple(np.indices(got.shape).reshape(got.ndim, got.size))
         got, expected, bounds = (array.reshape(-1) for array in np.broadcast_arrays(got, expected, bound))
         return compare_selection(Entries(result.shape, indices, got), expected, bounds, options)
-
-
-def _lined_up(lists: list[Entries], budget: Budget) -> list[Entries]:
-    """Each, broadcast to the shape of the first, at every index that any has."""
-    union, *others = lists = [broadcast_entries(entries, lists[0].shape, budget, "verify's copy") for entries in lists]
-    for entries in others:
-        union = aligned(union, entries)[0]
-    return [aligned(replace(union, values=np.zeros(len(union.values), bool)), entries)[1] for entries in lists]
-
-
-def _scattered(entries: Entries) -> Array:
-    array = np.zeros(entries.shape, entries.values.dtype)
-    array[entries.indices] = entries.values if entries.shape else entries.values.sum()
-    return array
 
 
 def _dense_product(a: Tensor, b: Tensor, dtype: DType, absolute: bool, budget: Budget) -> Array:

@@ -1,0 +1,94 @@
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilemul_core.convert import to_array, to_format
+from tilemul_core.dtypes import Array
+from tilemul_core.entries import Entries, unpack
+from tilemul_core.errors import ShapeMismatch, TooLarge, blame
+from tilemul_core.formats import encoding_for
+from tilemul_core.operations.reduce import ReduceOptions
+from tilemul_core.reports import Kernel
+from tilemul_core.tensor import Tensor
+
+from .. import verify
+from ..context import Context
+from ..patterns import aligned, broadcast_entries, packed, scattered
+from ..reduction.groups import Groups, grouped
+from ..reduction.reducer import Reducer
+from ..reduction.windows import Windows
+from ..spmm.shapes import broadcast
+from .base import Operand, Outcome, finished
+
+
+def run(operands: Mapping[str, Operand], options: ReduceOptions, context: Context) -> Outcome:
+    a, c, budget = operands["a"].tensor, operands["c"].tensor if "c" in operands else None, context.budget
+    windows, reducer = Windows.of(a.shape, options), Reducer.of(options, a.dtype, c.dtype if c else None)
+    shape = windows.result
+    if c and broadcast(shape, c.shape) != shape:
+        raise ShapeMismatch(f"c has shape {list(c.shape)}, which does not broadcast to {list(shape)}", "c")
+    with blame("format"):
+        encoding = encoding_for(options.format or "dense", len(shape))
+    stays_sparse = encoding.is_sparse and (c is None or c.encoding.is_sparse)
+    if not stays_sparse:
+        try:
+            budget.check_array(shape, reducer.working, "the dense result")
+        except TooLarge as error:
+            raise TooLarge(f"{error}; give format=coo{' and a sparse c' if c else ''}", "format") from None
+    if not (a.encoding.is_sparse or a.encoding.is_row_major):
+        with context.stopwatch.phase("prepare"):
+            a = to_format(a, "dense", budget)
+    sparse = a.encoding.is_sparse, c is not None and c.encoding.is_sparse
+
+    def compute() -> tuple[Tensor, Groups | None]:
+        reduced, groups = _reduced(a, windows, reducer, context)
+        if isinstance(reduced, Entries) and stays_sparse:
+            if c:
+                reduced, addend = aligned(reduced, broadcast_entries(unpack(c), shape, budget, "c"))
+                reduced = replace(reduced, values=reducer.combine(reduced.values, addend.values, sparse, context))
+            return packed(reduced, encoding, options.dtype, budget), groups
+        array = scattered(reduced, budget) if isinstance(reduced, Entries) else reduced
+        if c:
+            addends = np.broadcast_to(to_array(c, budget), shape).reshape(-1)
+            array = reducer.combine(array.reshape(-1), addends, sparse, context).reshape(shape)
+        result = Tensor.dense(array)
+        return finished(result, options, budget) if options.format or options.dtype else result, groups
+
+    result, groups = context.measure(compute, options.repeats)
+    sections: dict[str, Any] = {"kernel": _kernel_report(a, groups, context)}
+    if options.verify:
+        sections["verify"] = verify.reduction(a, c, windows, options.op, reducer.working, result, budget)
+    return Outcome(result, sections)
+
+
+def _reduced(a: Tensor, windows: Windows, reducer: Reducer, context: Context) -> tuple[Array | Entries, Groups | None]:
+    """Entries where most of the windows hold nothing, and so give zero."""
+    shape = windows.result
+    if 0 in a.shape:
+        is_undefined = any(a.shape[axis] == 0 for axis in windows.dropped)
+        value = reducer.of_nothing() if is_undefined else np.zeros((), reducer.working)
+        if value == 0 and shape:
+            return Entries(shape, (np.zeros(0, np.int32),) * len(shape), np.zeros(0, value.dtype)), None
+        context.budget.check_array(shape, value.dtype, "the result")
+        return np.full(shape, value), None
+    groups, numbering, values = grouped(a, windows)
+    results = reducer.reduce(groups, values, windows.elements(numbering), context)
+    if numbering.table is None:
+        return results.reshape(shape), groups
+    return Entries(shape, windows.indices(numbering), results), groups
+
+
+def _kernel_report(a: Tensor, groups: Groups | None, context: Context) -> Kernel:
+    seconds = context.stopwatch.kernel_seconds or math.inf
+    return Kernel(
+        name=groups.name if groups else "empty",
+        isa=context.cpu.isa,
+        threads=groups.threads(context) if groups else 1,
+        layouts={"a": a.format},
+        flops=len(a.values),
+        gflops=len(a.values) / seconds / 1e9,
+        dense_equivalent_gflops=math.prod(a.shape) / seconds / 1e9,
+    )

@@ -1,0 +1,182 @@
+"""A tensor's values grouped by window, in the cheapest way that its format allows."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from tilemul_core.direct import CSC, CSR, fits_a_table
+from tilemul_core.dtypes import Array, name_of
+from tilemul_core.entries import Entries, unpack
+from tilemul_core.formats import encoding_for
+from tilemul_core.tensor import Tensor
+
+from ..context import Context
+from ..patterns import Numbering, numbered
+from ..sharing import address_of, cut, invoke
+from .kernels import RunKernel, ScatterKernel, Task, identity, total_type
+from .windows import Windows
+
+UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_VALUES_PER_THREAD = 1 << 20
+_BLOCK = 128  # NumPy sums along an outer axis one term after another, so longer sums go block by block.
+
+
+class Groups(Protocol):
+    name: ClassVar[str]
+
+    def fold(self, op: str, values: Array, context: Context) -> Array:
+        """For each group, one of `UFUNCS` over its values, in their `total_type`. Only `prod` takes complex ones."""
+
+    def lengths(self, context: Context) -> Array | None:
+        """None if no window has implicit zeros."""
+
+    def threads(self, context: Context) -> int: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Group g lies at bounds[g] <= p < bounds[g + 1]."""
+
+    name: ClassVar[str] = "reduce-runs"
+    bounds: Array
+
+    def fold(self, op: str, values: Array, context: Context) -> Array:
+        count = len(self.bounds) - 1
+        if op == "prod":
+            return Scattered(np.arange(count).repeat(np.diff(self.bounds)), count).fold(op, values, context)
+        code = context.resources.jit.load(RunKernel(op, name_of(values.dtype)), context.stopwatch)
+        results = np.empty(count, total_type(op, values.dtype))
+        addresses = [address_of(array) for array in (self.bounds, values, results)]
+        shares = cut(self.bounds, range(count), self.threads(context))
+        context.in_parallel([partial(invoke, code, Task(runs.start, runs.stop, *addresses)) for runs in shares])
+        return results
+
+    def lengths(self, context: Context) -> Array:
+        return np.diff(self.bounds)
+
+    def threads(self, context: Context) -> int:
+        return max(1, min(context.threads, len(self.bounds) - 1, int(self.bounds[-1]) // _VALUES_PER_THREAD))
+
+
+@dataclass(frozen=True, eq=False)
+class Scattered:
+    """Value p belongs to the group places[p]."""
+
+    name: ClassVar[str] = "reduce-scatter"
+    places: Array
+    count: int
+
+    def fold(self, op: str, values: Array, context: Context) -> Array:
+        dtype = total_type(op, values.dtype)
+        if op == "prod":
+            products = np.ones(self.count, dtype)
+            np.multiply.at(products, self.places, values.astype(dtype, copy=False))
+            return products
+        kernel = ScatterKernel(op, name_of(values.dtype), 8 * self.places.itemsize)
+        places = np.ascontiguousarray(self.places)
+        results = np.full(self.count * (1 + kernel.compensates), identity(op, dtype), dtype)
+        code = context.resources.jit.load(kernel, context.stopwatch)
+        invoke(code, Task(0, len(values), *map(address_of, (places, values, results))))
+        if not kernel.compensates:
+            return results
+        sums: Array = results[::2] + results[1::2]
+        np.copyto(sums, results[::2], where=np.isnan(sums))  # What an infinite sum lost is NaN.
+        return sums
+
+    def lengths(self, context: Context) -> Array:
+        return self.fold("sum", np.ones(len(self.places), np.uint8), context)
+
+    def threads(self, context: Context) -> int:
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """The windows of a row-major array, which is reduced one dimension after another from the last."""
+
+    name: ClassVar[str] = "reduce-dense"
+    windows: Windows
+
+    def fold(self, op: str, values: Array, context: Context) -> Array:
+        shape, sizes, dtype = self.windows.shape, self.windows.sizes, total_type(op, values.dtype)
+        last, runs = self._runs()
+        if runs is None or op == "prod":
+            last = len(shape)
+        else:
+            values = runs.fold(op, values, context)
+        for axis in reversed(range(last)):
+            if sizes[axis] > 1:
+                array = values.reshape(math.prod(shape[:axis]), shape[axis], -1)
+                values = _down_columns(UFUNCS[op], array, sizes[axis], dtype)
+        return values.astype(dtype, copy=False).reshape(-1)
+
+    def _runs(self) -> tuple[int, Runs | None]:
+        """From which dimension on a window's elements are adjacent, and those runs, unless they are single."""
+        shape, axis = self.windows.shape, max(self.windows.split_axes, default=0)
+        line, run = math.prod(shape[axis:]), math.prod(self.windows.sizes[axis:])
+        if run == 1:
+            return axis, None
+        starts = np.arange(math.prod(shape[:axis]))[:, None] * line + np.arange(0, line, run)
+        return axis, Runs(np.append(starts, math.prod(shape)))
+
+    def lengths(self, context: Context) -> None:
+        return None
+
+    def threads(self, context: Context) -> int:
+        _, runs = self._runs()
+        return runs.threads(context) if runs else 1
+
+
+def _down_columns(ufunc: np.ufunc, array: Array, size: int, dtype: np.dtype) -> Array:
+    """Reduce each `size` rows of the last two dimensions to one."""
+    *outer, rows, columns = array.shape
+    whole = rows - rows % size
+    parts = []
+    for part in (array[..., :whole, :].reshape(*outer, -1, size, columns), array[..., None, whole:, :]):
+        while part.shape[-2] > _BLOCK:
+            part = _down_columns(ufunc, part, _BLOCK, dtype)
+        if part.size:
+            parts.append(ufunc.reduce(part, axis=-2, dtype=dtype))
+    return np.concatenate(parts, axis=-2)
+
+
+def grouped(a: Tensor, windows: Windows) -> tuple[Groups, Numbering, Array]:
+    """The groups, the window of each, and the values. `a` has elements, and is row-major if it is dense."""
+    if not a.encoding.is_sparse:
+        return Blocks(windows), windows.all, a.values
+    if a.encoding in (CSR, CSC):
+        (outer, inner), level = (level.dimension for level in a.encoding.levels), a.levels[1]
+        if windows.grid[inner] == 1:
+            step = windows.sizes[outer]
+            bounds = level.positions if step == 1 else np.append(level.positions[:-1:step], len(a.values))
+            return Runs(bounds), windows.all, a.values
+        if windows.grid[outer] == 1 and fits_a_table(a, windows.grid[inner]):
+            places = _places(level.coordinates, windows.sizes[inner])
+            return Scattered(places, windows.grid[inner]), windows.all, a.values
+    entries = _stored(a)
+    if not windows.split_axes:
+        return Runs(np.array([0, len(entries.values)])), windows.all, entries.values
+    keys = [_places(entries.indices[axis], windows.sizes[axis]) for axis in windows.split_axes]
+    numbering, places = numbered(keys, windows.all.sizes, len(entries.values))
+    return Scattered(places, len(numbering)), numbering, entries.values
+
+
+def _places(indices: Array, size: int) -> Array:
+    return indices if size == 1 else indices // size
+
+
+def _stored(a: Tensor) -> Entries:
+    """All the non-zeros, and no padding."""
+    if a.encoding == encoding_for("coo", a.rank):
+        return Entries(a.shape, tuple(level.coordinates for level in a.levels), a.values)
+    if a.encoding in (CSR, CSC):
+        level = a.levels[1]
+        indices = np.arange(len(level.positions) - 1).repeat(np.diff(level.positions)), level.coordinates
+        return Entries(a.shape, indices if a.encoding == CSR else indices[::-1], a.values)
+    return unpack(a)

@@ -1,0 +1,144 @@
+"""The two loops of a reduction: over runs of adjacent values, and over values that each name their window."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilemul_core.dtypes import FLOAT64, INT64, DType, name_of
+
+from ..jit.builder import POINTER, Builder, Value, is_float, vector
+from ..jit.cpu import Cpu
+from ..jit.idioms import extreme, real_type
+from ..jit.record import Address, Fields
+
+_VECTORS = 4  # Independent chains, to hide the latency of an addition.
+_TERMS_PER_LANE = 32  # In a block, which is summed plainly. Blocks are summed with compensation.
+
+
+class Task(NamedTuple):
+    first: int
+    end: int
+    """Of runs, or of values."""
+    places: Address
+    """The runs' bounds, or each value's window."""
+    values: Address
+    results: Address
+
+
+def total_type(op: str, dtype: DType) -> DType:
+    """Sums and products are made in the widest type of their kind. Integers wrap."""
+    if op not in ("sum", "prod"):
+        return dtype
+    return {"f": FLOAT64, "c": np.dtype(np.complex128)}.get(dtype.kind, INT64)
+
+
+def identity(op: str, dtype: DType) -> float:
+    if op in ("min", "max"):
+        lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return highest if op == "min" else lowest
+    return int(~np.zeros((), dtype)) if op == "and" else int(op == "prod")
+
+
+class _Folder:
+    def __init__(self, op: str, dtype: str) -> None:
+        self.b = b = Builder(POINTER)
+        self.task = Fields(b, b.arguments[0], Task)
+        self.op, self.source, self.total = op, np.dtype(dtype), total_type(op, np.dtype(dtype))
+        self.values, self.results, self.places = self.task.values, self.task.results, self.task.places
+        self.element = real_type(name_of(self.total))
+
+    def identity(self, lanes: int) -> Value:
+        return self.b.value(identity(self.op, self.total), vector(self.element, lanes))
+
+    def load(self, p: Value, lanes: int, mask: Value | None = None) -> Value:
+        b = self.b
+        value = b.load(self.values + p * self.source.itemsize, vector(real_type(name_of(self.source)), lanes), mask)
+        if self.source.itemsize < self.total.itemsize:
+            widening = {"f": "fpext", "i": "sext", "u": "zext"}[self.source.kind]
+            value = b.convert(widening, value, vector(self.element, lanes))
+        return value if mask is None else b.select(mask, value, self.identity(lanes))
+
+    def combine(self, left: Value, right: Value) -> Value:
+        b = self.b
+        if self.op in ("min", "max"):
+            if self.total.kind == "f":
+                return extreme(b, self.op, left, right)
+            return b.math(("u" if self.total.kind == "u" else "s") + self.op, left, right)
+        if self.op == "xor":
+            return Value(b, b.ir.xor(left.raw, right.raw))
+        return left & right if self.op == "and" else left | right if self.op == "or" else left + right
+
+    def across(self, value: Value) -> Value:
+        while half := value.type.count // 2:
+            value = self.combine(self.b.shuffle(value, range(half)), self.b.shuffle(value, range(half, 2 * half)))
+        return value
+
+
+def _two_sum(left: Value, right: Value) -> tuple[Value, Value]:
+    """The rounded sum, and what rounding took from it (Knuth)."""
+    total = left + right
+    part = total - left
+    return total, (left - (total - part)) + (right - part)
+
+
+@dataclass(frozen=True)
+class RunKernel:
+    op: str
+    dtype: str
+
+    def generate(self, cpu: Cpu) -> str:
+        fold = _Folder(self.op, self.dtype)
+        b, task, lanes = fold.b, fold.task, cpu.lanes(fold.total.itemsize)
+        step, compensates = _VECTORS * lanes, self.op == "sum" and is_float(fold.element)
+
+        def in_blocks(start: Value, end: Value) -> Value:
+            total, lost = b.variable(fold.identity(lanes)), b.variable(fold.identity(lanes))
+            with b.loop(start, end, step * _TERMS_PER_LANE, name="block") as block:
+                chains = [b.variable(fold.identity(lanes)) for _ in range(_VECTORS)]
+                with b.loop(block, b.minimum(end, block + step * _TERMS_PER_LANE), step, name="p") as p:
+                    for number, chain in enumerate(chains):
+                        chain.set(fold.combine(chain.get(), fold.load(p + number * lanes, lanes)))
+                first, second, third, fourth = (chain.get() for chain in chains)
+                part = fold.combine(fold.combine(first, second), fold.combine(third, fourth))
+                if compensates:
+                    lost.set(lost.get() + _two_sum(total.get(), part)[1])
+                total.set(fold.combine(total.get(), part))
+            if not compensates:
+                return total.get()
+            return total.get() + b.select(lost.get().compare("==", lost.get()), lost.get(), 0)
+
+        with b.loop(task.first, task.end, name="run") as run:
+            start, end = b.load_index(fold.places, run), b.load_index(fold.places, run + 1)
+            total, rest = b.variable(fold.identity(lanes)), end - (end - start) % step
+            with b.when(start < rest):
+                total.set(in_blocks(start, rest))
+            with b.loop(rest, end, lanes, name="p") as p:
+                total.set(fold.combine(total.get(), fold.load(p, lanes, b.first_lanes(end - p, lanes))))
+            b.store(fold.results + run * fold.total.itemsize, fold.across(total.get()))
+        return b.finish()
+
+
+@dataclass(frozen=True)
+class ScatterKernel:
+    op: str
+    dtype: str
+    place_bits: int
+
+    @property
+    def compensates(self) -> bool:
+        """Then each result is a pair: the sum, and what rounding took from it. Narrower floats have bits to spare."""
+        return (self.op, self.dtype) == ("sum", "float64")
+
+    def generate(self, cpu: Cpu) -> str:
+        fold = _Folder(self.op, self.dtype)
+        b, size, single = fold.b, fold.total.itemsize, vector(fold.element, 1)
+        with b.loop(fold.task.first, fold.task.end, name="p") as p:
+            result = fold.results + b.load_index(fold.places, p, self.place_bits) * (size * (1 + self.compensates))
+            if self.compensates:
+                total, lost = _two_sum(b.load(result, single), fold.load(p, 1))
+                b.store(result + size, b.load(result + size, single) + lost)
+                b.store(result, total)
+            else:
+                b.store(result, fold.combine(b.load(result, single), fold.load(p, 1)))
+        return b.finish()

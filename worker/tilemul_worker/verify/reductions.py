@@ -1,0 +1,63 @@
+"""A reduction again: sort the elements by window, and let NumPy reduce each run."""
+
+import math
+
+import numpy as np
+
+from tilemul_core.budget import Budget
+from tilemul_core.convert import to_array
+from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, is_integral, nonzero_mask
+from tilemul_core.entries import Entries, sort_order, unpack
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+from ..patterns import lined_up
+from ..reduction.groups import UFUNCS
+from ..reduction.windows import Windows
+from .comparison import compare, precision
+
+
+def reduction(
+    a: Tensor, c: Tensor | None, windows: Windows, op: str, working: DType, result: Tensor, budget: Budget
+) -> Verification:
+    """Integers are compared modulo 2**64, since a result that does not fit has been refused."""
+    wide = np.result_type(working, np.uint64 if working == np.uint64 else INT64 if is_integral(working) else FLOAT64)
+    ufunc = UFUNCS.get(op, np.add)
+
+    def terms(values: Array) -> Array:
+        return (
+            (values.real if working.kind != "c" and values.dtype.kind == "c" else values).astype(working).astype(wide)
+        )
+
+    with np.errstate(all="ignore"):
+        entries = unpack(a, keep_zeros=not a.encoding.is_sparse)
+        values = nonzero_mask(entries.values).astype(wide) if op == "count" else terms(entries.values)
+        places = [axis.astype(INT64) // size for axis, size in zip(entries.indices, windows.sizes, strict=True)]
+        order, is_start = sort_order(places, windows.grid, len(values))
+        order, starts = np.arange(len(values)) if order is None else order, np.flatnonzero(is_start)
+        values, places = values[order], [axis[order[starts]] for axis in places]
+        sides = zip(windows.shape, windows.sizes, places, strict=True)
+        elements = math.prod(np.minimum(size - axis * step, step).astype(FLOAT64) for size, step, axis in sides)
+        lengths = np.diff(starts, append=len(values))
+
+        totals = ufunc.reduceat(values, starts)
+        totals = np.where(lengths < elements, 0 if op == "prod" else ufunc(totals, 0), totals)
+        scale = abs(totals.astype(complex)) if op == "prod" else np.add.reduceat(abs(values.astype(complex)), starts)
+        if op == "mean":
+            totals, scale = totals / elements, scale / elements
+        indices = tuple(axis for number, axis in enumerate(places) if number not in windows.dropped)
+        lists = [Entries(result.shape, indices, part) for part in (totals, scale * (lengths + 2))]
+        if any(a.shape[axis] == 0 for axis in windows.dropped) and op in ("prod", "and", "mean"):
+            nothing = np.nan if op == "mean" else ufunc.reduce(np.zeros(0, working))
+            lists[0] = unpack(Tensor.dense(np.full(result.shape, nothing)))
+        if c is not None:
+            lists.append(unpack(c if c.encoding.is_sparse else Tensor.dense(to_array(c, budget))))
+        got, expected, scale, *addends = (part.values for part in lined_up([unpack(result), *lists], budget))
+
+        if c is not None:
+            addend = terms(addends[0])
+            is_zero = (expected == 0) & a.encoding.is_sparse | (addend == 0) & c.encoding.is_sparse
+            expected = np.where(is_zero & (op == "prod"), 0, ufunc(expected, addend))
+            scale = scale * abs(addend) if op == "prod" else scale + 2 * abs(addend.astype(complex))
+        epsilon, smallest = precision(FLOAT64 if is_integral(working) else working)
+        return compare(got, expected, 2 * epsilon * scale + smallest if op in ("sum", "prod", "mean", "count") else 0)
