@@ -53,13 +53,32 @@ def serve(
     max_tensor_bytes: Annotated[
         int, _size_option("max_tensor_bytes", "The largest decoded operand, intermediate or result.")
     ] = _DEFAULTS.max_tensor_bytes,
+    max_memory_bytes: Annotated[
+        int, _size_option("max_memory_bytes", "The estimated memory of all running work; more has to wait.")
+    ] = _DEFAULTS.max_memory_bytes,
+    max_store_bytes: Annotated[
+        int | None, _size_option("max_store_bytes", "All stored tensors; by default half of the free disk.")
+    ] = None,
+    max_scratch_bytes: Annotated[
+        int | None, _size_option("max_scratch_bytes", "All bodies and results in flight; by default a quarter of it.")
+    ] = None,
+    max_job_bytes: Annotated[
+        int | None, _size_option("max_job_bytes", "The bodies of all unfinished jobs; by default an eighth of it.")
+    ] = None,
+    max_jobs: Annotated[int, _option("max_jobs", "Jobs that are kept, finished or not.", min=0)] = _DEFAULTS.max_jobs,
     max_queue: Annotated[
         int, _option("max_queue", "Requests that may wait for a worker.", min=0)
     ] = _DEFAULTS.max_queue,
     timeout: Annotated[float, _option("timeout", "Seconds that one operation may run.", min=0.001)] = _DEFAULTS.timeout,
+    stall_timeout: Annotated[
+        float, _option("stall_timeout", "Seconds that an upload or a download may stand still.", min=1)
+    ] = _DEFAULTS.stall_timeout,
+    job_expiry: Annotated[
+        float, _option("job_expiry", "Seconds for which a finished job and its result are kept.", min=0.001)
+    ] = _DEFAULTS.job_expiry,
 ) -> None:
     """Run the web service."""
-    from tilemul_service import server  # Every worker imports this module, and none needs a web framework.
+    from tilemul_service import server  # Other commands need no web framework.
 
     settings = Settings(
         host=host,
@@ -70,8 +89,15 @@ def serve(
         max_upload_bytes=max_upload_bytes,
         max_json_bytes=max_json_bytes,
         max_tensor_bytes=max_tensor_bytes,
+        max_memory_bytes=max_memory_bytes,
+        max_store_bytes=max_store_bytes or 0,
+        max_scratch_bytes=max_scratch_bytes or 0,
+        max_job_bytes=max_job_bytes or 0,
+        max_jobs=max_jobs,
         max_queue=max_queue,
         timeout=timeout,
+        stall_timeout=stall_timeout,
+        job_expiry=job_expiry,
     )
     try:
         server.serve(settings)

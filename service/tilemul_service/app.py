@@ -9,23 +9,38 @@ from fastapi_offline import FastAPIOffline
 
 from tilemul_worker import heap
 from tilemul_worker.folders import Folders
-from tilemul_worker.store import Store
 
 from . import openapi, problems
+from .dispatcher import Dispatcher
+from .front import Front
 from .gateway import Gateway
 from .guards import STATIC_PATH, Guards
+from .jobs.runner import Jobs
+from .metrics import Metrics
 from .pools.base import Pool
+from .routes import jobs as job_routes
 from .routes import operations, status, tensors
+from .scratch import ScratchSpace
 from .settings import Settings
+from .storage import Storage
 
 
-def create_app(settings: Settings, pool: Pool) -> FastAPI:
+def create_app(settings: Settings, pool: Pool) -> Front:
+    folders, metrics = Folders(settings.data), Metrics()
+    dispatcher = Dispatcher(settings, metrics)
+    storage = Storage(folders, settings.max_store_bytes)
+    scratch = ScratchSpace(folders.scratch, settings.max_scratch_bytes)
+    jobs = Jobs(settings, dispatcher, storage, scratch, metrics)
+    metrics.gauge("store_bytes", "Stored tensors and the results of jobs.", lambda: storage.used_bytes)
+    metrics.gauge("scratch_bytes", "Reserved for bodies and results in flight.", lambda: scratch.used_bytes)
+
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         try:
-            await pool.start()
+            await pool.start(dispatcher)
             heap.settle()
-            yield
+            async with jobs.running():
+                yield
         finally:
             await pool.stop()
 
@@ -40,11 +55,11 @@ def create_app(settings: Settings, pool: Pool) -> FastAPI:
         static_url=STATIC_PATH,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    gateway = Gateway(settings, pool)
-    operations.install(app, gateway)
-    tensors.install(app, gateway, Store(Folders(settings.data).tensors))
-    status.install(app, settings, pool)
+    gateway = Gateway(settings, dispatcher, storage, scratch, jobs)
+    direct = operations.install(app, gateway)
+    tensors.install(app, gateway, storage)
+    job_routes.install(app, jobs)
+    direct |= status.install(app, settings, dispatcher, metrics)
     problems.install(app)
     openapi.install(app, needs_key=bool(settings.api_key))
-    app.add_middleware(Guards, api_key=settings.api_key)
-    return app
+    return Front(app, Guards(settings.api_key), metrics, direct)

@@ -2,19 +2,23 @@
 
 import fcntl
 import os
+import re
 import secrets
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+from tilemul_core.files.stored import sync_folder
 from tilemul_worker.folders import Folders
 
-from .scratch import PREFIX
-from .settings import CannotStart
+from .settings import CannotStart, Settings
+from .storage import stored_bytes
 
 _LOCK = "tilemul.lock"
+_is_ours = re.compile("[0-9a-f]{24,32}").fullmatch  # The id of a request or a job.
 
 
 @contextmanager
@@ -28,11 +32,33 @@ def claimed(data: Path) -> Iterator[None]:
         except BlockingIOError:
             raise CannotStart(f"another server is using {data}; give this one its own --data") from None
         folders = Folders(data)
-        for folder in (folders.tensors, folders.scratch, folders.kernels, folders.passes):
+        for folder in (
+            folders.tensors,
+            folders.results,
+            folders.jobs,
+            folders.scratch,
+            folders.kernels,
+            folders.passes,
+        ):
             folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folders.scratch.glob(f"{PREFIX}*"):
-            shutil.rmtree(leftover)
+        sync_folder(data)
+        with suppress(PermissionError):
+            sync_folder(data.parent)
+        for leftover in folders.scratch.iterdir():
+            if _is_ours(leftover.name):
+                shutil.rmtree(leftover, ignore_errors=True)
         yield
+
+
+def with_disk_limits(settings: Settings) -> Settings:
+    """What is stored already counts as free, or the store would grow with every restart."""
+    disk = shutil.disk_usage(settings.data).free + stored_bytes(Folders(settings.data))
+    return replace(
+        settings,
+        max_store_bytes=settings.max_store_bytes or disk // 2,
+        max_scratch_bytes=settings.max_scratch_bytes or disk // 4,
+        max_job_bytes=settings.max_job_bytes or disk // 8,
+    )
 
 
 def _make_private(data: Path) -> None:

@@ -1,20 +1,26 @@
 """The three forms of a request: JSON, multipart, and one file. Each may add fields in its query."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
 from python_multipart.multipart import parse_options_header
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
-from tilemul_core.errors import Malformed, TooLarge
+from tilemul_core.errors import TooLarge
 from tilemul_core.files.upload import Upload
-from tilemul_worker.fields import add_fields, json_fields
-from tilemul_worker.messages import Text
+from tilemul_worker.fields import add_fields
+from tilemul_worker.messages import INLINE_BYTES, Text
 
-from .multipart import read_parts
+from .multipart import Form
+from .problems import HungUp, Stalled
 from .scratch import Scratch, Spool
 from .settings import Settings
+
+_MIN_BYTES_PER_SECOND = 1 << 10
+_THREADED_BYTES = 8 << 20  # Past this, writes may wait for the disk, and the loop must not wait with them.
 
 
 def query_fields(request: Request) -> dict[str, Any]:
@@ -26,34 +32,47 @@ def query_fields(request: Request) -> dict[str, Any]:
 
 
 async def read_body(request: Request, fields: dict[str, Any], scratch: Scratch, settings: Settings) -> Upload | None:
-    """Add the body's fields to `fields`, or else return the body for a worker to look into."""
-    chunks = _chunks(request, settings.max_upload_bytes)
+    """Add a form's parts to `fields`, or else return the body for a worker to look into."""
     content_type = request.headers.get("content-type", "")
     if content_type.lower().startswith("multipart/form-data"):
         boundary = parse_options_header(content_type)[1].get(b"boundary", b"")
-        add_fields(fields, await read_parts(chunks, boundary, lambda: Spool(scratch, settings.max_json_bytes)))
+        form = Form(boundary, lambda: Spool(scratch, settings.max_json_bytes))
+        await _stream(request, form.write, scratch, settings)
+        add_fields(fields, form.finish())
         return None
     spool = Spool(scratch, settings.max_json_bytes)
-    async for chunk in chunks:
-        spool.write(chunk)
-    if not (content := spool.finish()):
-        return None
-    if isinstance(content, bytes) and (members := json_fields(Upload(content))) is not None:
-        add_fields(fields, members)
-        return None
-    return Upload(content)
+    await _stream(request, spool.write, scratch, settings)
+    content = spool.finish()
+    return Upload(content) if content else None
 
 
-async def _chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
-    def check(size: int) -> None:
-        if size > limit:
+async def _stream(request: Request, write: Callable[[bytes], None], scratch: Scratch, settings: Settings) -> None:
+    reserved = received = 0
+
+    def expect(size: int) -> None:
+        nonlocal reserved
+        if size > (limit := settings.max_upload_bytes):
             raise TooLarge(f"the body has {size:,} bytes or more, over the limit of {limit:,} (--max-upload-bytes)")
+        if size > max(reserved, INLINE_BYTES):
+            scratch.reserve(size - reserved)
+            reserved = size
 
-    check(int(request.headers.get("content-length", 0)))
-    received = 0
-    try:
-        async for chunk in request.stream():
-            check(received := received + len(chunk))
-            yield chunk
-    except ClientDisconnect:
-        raise Malformed(f"the connection closed after {received:,} bytes of the body") from None
+    expect(int(request.headers.get("content-length", 0)))
+    clock, patience, has_more = time.monotonic, settings.stall_timeout, True
+    while has_more:
+        began = clock()
+        try:
+            async with asyncio.timeout(patience):
+                message = await request.receive()
+        except TimeoutError:
+            raise Stalled(f"the body stalled after {received:,} bytes (--stall-timeout)") from None
+        if message["type"] == "http.disconnect":
+            raise HungUp(f"the connection closed after {received:,} bytes of the body")
+        chunk, has_more = message["body"], message["more_body"]
+        # Bytes buy time, so that a trickle cannot hold a place for ever.
+        patience = min(patience - (clock() - began) + len(chunk) / _MIN_BYTES_PER_SECOND, settings.stall_timeout)
+        expect(received := received + len(chunk))
+        if received > _THREADED_BYTES:
+            await asyncio.to_thread(write, chunk)
+        else:
+            write(chunk)

@@ -6,11 +6,9 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tilemul_core.errors import Error, Forbidden, Unauthorized, quote
+from tilemul_core.errors import Forbidden, Unauthorized, quote
 
-from .problems import problem_response
 from .settings import is_loopback
 
 STATIC_PATH = "/static"
@@ -18,20 +16,10 @@ _OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 
 
 class Guards:
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
-        self._app = app
+    def __init__(self, api_key: str | None) -> None:
         self._key_digest = _digest(api_key.encode()) if api_key else None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http":
-            try:
-                self._check(scope["path"], Headers(scope=scope))
-            except Error as error:
-                app = problem_response(error)
-        await app(scope, receive, send)
-
-    def _check(self, path: str, headers: Headers) -> None:
+    def check(self, path: str, headers: Headers) -> None:
         # A page on another site can make a browser post to loopback, or point its own host name there.
         host, origin = headers.get("host", ""), headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):

@@ -1,7 +1,7 @@
 """Multipart forms, streamed part by part. Starlette's own parser would copy each file once more."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -15,35 +15,44 @@ from .scratch import Spool
 MAX_PARTS = 256
 
 
-async def read_parts(
-    chunks: AsyncIterator[bytes], boundary: bytes, new_spool: Callable[[], Spool]
-) -> list[tuple[str, Text | Upload]]:
-    if not boundary:
-        raise Malformed("the Content-Type multipart/form-data needs a boundary")
-    form = _Form(new_spool)
+class Form:
+    def __init__(self, boundary: bytes, new_spool: Callable[[], Spool]) -> None:
+        if not boundary:
+            raise Malformed("the Content-Type multipart/form-data needs a boundary")
+        self._parts = parts = _Parts(new_spool)
+        with _parsing():
+            self._parser = MultipartParser(
+                boundary,
+                {
+                    "on_header_field": parts.on_header_field,
+                    "on_header_value": parts.on_header_value,
+                    "on_header_end": parts.on_header_end,
+                    "on_headers_finished": parts.on_headers_finished,
+                    "on_part_data": parts.on_part_data,
+                    "on_part_end": parts.on_part_end,
+                    "on_end": parts.on_end,
+                },
+            )
+
+    def write(self, chunk: bytes) -> None:
+        with _parsing():
+            self._parser.write(chunk)
+
+    def finish(self) -> list[tuple[str, Text | Upload]]:
+        if not self._parts.is_complete:
+            raise Malformed("the multipart body ends before its closing boundary")
+        return self._parts.parts
+
+
+@contextlib.contextmanager
+def _parsing() -> Iterator[None]:
     try:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": form.on_header_field,
-                "on_header_value": form.on_header_value,
-                "on_header_end": form.on_header_end,
-                "on_headers_finished": form.on_headers_finished,
-                "on_part_data": form.on_part_data,
-                "on_part_end": form.on_part_end,
-                "on_end": form.on_end,
-            },
-        )
-        async for chunk in chunks:
-            parser.write(chunk)
+        yield
     except FormParserError as error:
         raise Malformed(f"the multipart body cannot be read: {quote(str(error), 160)}") from None
-    if not form.is_complete:
-        raise Malformed("the multipart body ends before its closing boundary")
-    return form.parts
 
 
-class _Form:
+class _Parts:
     def __init__(self, new_spool: Callable[[], Spool]) -> None:
         self.parts: list[tuple[str, Text | Upload]] = []
         self.is_complete = False

@@ -1,8 +1,8 @@
 """Every error leaves as application/problem+json (RFC 9457)."""
 
 import json
-from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -15,7 +15,7 @@ from tilemul_core.errors import Error, InvalidOption, quote
 from tilemul_worker.failures import as_error
 
 MEDIA_TYPE = "application/problem+json"
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
 class Problem(BaseModel):
@@ -31,27 +31,44 @@ class Problem(BaseModel):
     """The operand or option at fault."""
 
 
-def problem_response(error: Error) -> Response:
-    return _response(error.status, error.code, error.detail, error.field, _HEADERS.get(error.status))
+class Stalled(Error):
+    status, code = 408, "stalled"
 
 
-def _response(status: int, code: str, detail: str, field: str | None, headers: Mapping[str, str] | None) -> Response:
-    problem = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail, "code": code}
-    # As ASCII, since a name from a request may hold half a surrogate pair, which UTF-8 cannot.
-    body = json.dumps(problem if field is None else problem | {"field": field})
-    return Response(body, status, headers, MEDIA_TYPE)
+class HungUp(Error):
+    """Only the log and the metrics see this."""
+
+    status, code = 400, "hung-up"
 
 
-async def _handle(request: Request, failure: Exception) -> Response:
+def problem_of(error: Error) -> dict[str, Any]:
+    return _problem(error.status, error.code, error.detail) | ({} if error.field is None else {"field": error.field})
+
+
+def _problem(status: int, code: str, detail: str) -> dict[str, Any]:
+    return {"status": status, "title": HTTPStatus(status).phrase, "detail": detail, "code": code}
+
+
+def response_to(request: Request, failure: Exception) -> Response:
+    record = request.scope["record"]
     if isinstance(failure, HTTPException):
         code = HTTPStatus(failure.status_code).phrase.lower().replace(" ", "-")
         detail = f"{request.method} {quote(request.scope['path'])}: {failure.detail}; /docs lists the routes"
-        return _response(failure.status_code, code, detail, None, failure.headers)
-    if isinstance(failure, RequestValidationError):
-        first = failure.errors()[0]
-        name = str(first["loc"][-1])[:80]
-        failure = InvalidOption(f"{name} cannot be {quote(first['input'])}: {first['msg']}", name)
-    return problem_response(as_error(failure))
+        problem, headers = _problem(failure.status_code, code, detail), failure.headers
+    else:
+        if isinstance(failure, RequestValidationError):
+            first = failure.errors()[0]
+            name = str(first["loc"][-1])[:80]
+            failure = InvalidOption(f"{name} cannot be {quote(first['input'])}: {first['msg']}", name)
+        error = as_error(failure, record.id)
+        problem, headers = problem_of(error), _HEADERS.get(error.status)
+    record.code = problem["code"]
+    # As ASCII, since a name from a request may hold half a surrogate pair, which UTF-8 cannot.
+    return Response(json.dumps(problem), problem["status"], headers, MEDIA_TYPE)
+
+
+async def _handle(request: Request, failure: Exception) -> Response:
+    return response_to(request, failure)
 
 
 def install(app: FastAPI) -> None:

@@ -39,6 +39,6 @@ class ReplyResponse(Response):
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         with path.open("rb") as file:
             for start in range(0, self._size, _WINDOW_BYTES):
-                end = min(start + _WINDOW_BYTES, self._size)
-                window = mapped(file, start, end - start)
-                await send({"type": "http.response.body", "body": window, "more_body": end < self._size})
+                window = mapped(file, start, min(_WINDOW_BYTES, self._size - start))
+                await send({"type": "http.response.body", "body": window, "more_body": True})
+        await send({"type": "http.response.body"})  # Waits for the last window, whose disk space is still in use.

@@ -2,42 +2,67 @@
 
 import asyncio
 import contextlib
-import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tilemul_core.errors import TooLarge
+from tilemul_core.errors import TooLarge, Unavailable
 from tilemul_core.files import json_text
 from tilemul_worker.folders import new_file
 from tilemul_worker.messages import INLINE_BYTES
 
-PREFIX = "tilemul-request-"
+_MAX_HELD_BYTES = 4 * INLINE_BYTES
+_OPTION_BYTES = 8 << 10
+
+
+@dataclass
+class ScratchSpace:
+    folder: Path
+    max_bytes: int
+    used_bytes: int = 0
 
 
 class Scratch:
     """A folder that exists only if the request or its reply is too large for a message."""
 
-    def __init__(self, parent: Path) -> None:
-        self.name = PREFIX + os.urandom(12).hex()
-        self._parent = parent
+    def __init__(self, space: ScratchSpace, name: str) -> None:
+        self._space, self._name = space, name
+        self._reserved_bytes = 0
         self._files: list[BinaryIO] = []
+        self.held_bytes = 0
+        """Of the parts that stayed in memory."""
+
+    def reserve(self, more_bytes: int) -> None:
+        """Must precede the making of any file."""
+        space, needed = self._space, self._reserved_bytes + more_bytes
+        if needed > space.max_bytes:
+            raise TooLarge(
+                f"the request and its result need {needed:,} bytes of scratch space or more, "
+                f"over the limit of {space.max_bytes:,} (--max-scratch-bytes)"
+            )
+        if space.used_bytes + more_bytes > space.max_bytes:
+            raise Unavailable("other requests are using the scratch space (--max-scratch-bytes)")
+        self._reserved_bytes, space.used_bytes = needed, space.used_bytes + more_bytes
 
     def create(self) -> tuple[Path, BinaryIO]:
-        path = new_file(self._parent / self.name)
+        path = new_file(self._space.folder / self._name)
         self._files.append(path.open("wb"))
         return path, self._files[-1]
 
     async def remove(self) -> None:
-        folder = self._parent / self.name
-        if folder.exists():
-            await asyncio.to_thread(self._remove, folder)  # Deleting gigabytes takes a while.
+        if reserved := self._reserved_bytes:
+            self._reserved_bytes = 0
+            try:
+                await asyncio.to_thread(self._remove)  # Deleting gigabytes takes a while.
+            finally:
+                self._space.used_bytes -= reserved
 
-    def _remove(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
+    def _remove(self) -> None:
         for file in self._files:
             with contextlib.suppress(OSError):  # What a full disk refused is of no use now.
                 file.close()
+        shutil.rmtree(self._space.folder / self._name, ignore_errors=True)
 
 
 class Spool:
@@ -47,17 +72,19 @@ class Spool:
         self._scratch, self._max_json_bytes = scratch, max_json_bytes
         self._start = b""
         self._size = 0
+        # Many small parts must not add up to much memory, but an option has to stay text.
+        self._max_inline_bytes = INLINE_BYTES if scratch.held_bytes < _MAX_HELD_BYTES else _OPTION_BYTES
         self._spilled: tuple[Path, BinaryIO] | None = None
 
     def write(self, chunk: bytes | memoryview) -> None:
         self._size += len(chunk)
         if self._spilled is None:
-            if self._size <= INLINE_BYTES:
+            if self._size <= self._max_inline_bytes:
                 self._start += chunk
             else:
                 self._spilled = self._scratch.create()
                 self._spilled[1].write(self._start)
-                self._start += chunk[:INLINE_BYTES]
+                self._start += chunk[:1024]
         if self._spilled is not None:
             self._spilled[1].write(chunk)
         if self._size > self._max_json_bytes and json_text.opening(self._start):
@@ -68,6 +95,7 @@ class Spool:
 
     def finish(self) -> Path | bytes:
         if self._spilled is None:
+            self._scratch.held_bytes += self._size
             return self._start
         path, file = self._spilled
         file.close()

@@ -1,13 +1,16 @@
 """Running the service until it is told to stop."""
 
 import logging
-from contextlib import ExitStack
+import math
+import resource
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import uvicorn
 
 from . import data_folder
 from .app import create_app
+from .connections import Connection
 from .pools.local import LocalPool
 from .settings import CannotStart, Settings, is_loopback
 
@@ -16,10 +19,13 @@ _log = logging.getLogger("tilemul")
 
 def serve(settings: Settings) -> None:
     logging.basicConfig(level=logging.INFO, format="%(levelname)-9s %(message)s")
+    with suppress(OSError, ValueError):  # A full queue needs a socket and a file for each request.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     settings = replace(settings, data=settings.data.expanduser().absolute())
     with ExitStack() as stack:
         try:
             stack.enter_context(data_folder.claimed(settings.data))
+            settings = data_folder.with_disk_limits(settings)
             if not settings.api_key and not is_loopback(settings.host):
                 key_file = settings.data / "api-key"
                 settings = replace(settings, api_key=data_folder.kept_key(key_file))
@@ -33,7 +39,8 @@ def serve(settings: Settings) -> None:
             port=settings.port,
             workers=1,
             loop="uvloop",
-            http="httptools",
+            http=Connection,
+            timeout_keep_alive=math.ceil(settings.stall_timeout),
             ws="none",
             lifespan="on",
             log_config=None,

@@ -1,16 +1,12 @@
 """How one server is set up."""
 
 import ipaddress
-import os
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
 
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+from tilemul_worker.machine import usable_cores, usable_memory
 
 
 def is_loopback(host: str) -> bool:
@@ -29,9 +25,17 @@ class Settings:
     api_key: str | None = field(default=None, repr=False)
     max_upload_bytes: int = 4 << 30
     max_json_bytes: int = 128 << 20
-    max_tensor_bytes: int = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4
+    max_tensor_bytes: int = usable_memory() // 4
+    max_memory_bytes: int = usable_memory() * 2 // 3
+    max_store_bytes: int = 0
+    """This and the next two are shares of the disk where they are 0."""
+    max_scratch_bytes: int = 0
+    max_job_bytes: int = 0
     max_queue: int = 256
+    max_jobs: int = 100_000
     timeout: float = 600
+    stall_timeout: float = 60
+    job_expiry: float = 24 * 3600
 
 
 class CannotStart(Exception):

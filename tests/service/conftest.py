@@ -12,8 +12,10 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
+from prometheus_client.parser import text_string_to_metric_families
 
 
 class Server(httpx.Client):
@@ -59,8 +61,51 @@ class Server(httpx.Client):
     def worker_pids(self):
         return [worker["pid"] for worker in self.get("/v1/info").json()["workers"]]
 
+    @staticmethod
+    def is_running(pid):
+        """In a container, an orphan that has exited may never be reaped."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return False
+
     def scratch_files(self):
         return list((self.data / "scratch").iterdir())
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == f"tilemul_{name}"]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def wait_until_running(self, count=1):
+        self.wait_for(lambda: self.metric("calls_running") == count)
+
+    def wait_until_quiet(self):
+        self.wait_for(lambda: not any(map(self.metric, ("calls_running", "queue_length", "scratch_bytes"))))
+        assert not self.scratch_files()
+
+    def begin(self, operation, body=b"", length=None, headers=""):
+        """A connection that has sent a request, or the start of one, and reads little unless it is told to."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+        connection.settimeout(30)
+        connection.connect(("127.0.0.1", self.base_url.port))
+        head = f"POST /v1/{operation} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n"
+        connection.sendall(f"{head}{headers}\r\n".encode() + body)
+        return connection
+
+    def submit(self, operation, **request):
+        reply = self.post(f"/v1/{operation}", headers={"Prefer": "respond-async"}, **request)
+        assert reply.status_code == 202, reply.text
+        return reply.headers["Location"]
+
+    def reaches(self, job, *states):
+        self.wait_for(lambda: self.get(job).json()["state"] in states)
+        return self.get(job).json()
+
+    def outcome(self, job):
+        ended = self.reaches(job, "done", "failed")
+        assert ended["state"] == "done", ended
+        return self.get(f"/v1/tensors/{ended['result']['id']}/data").json()["result"]["data"]
 
     def ok(self, operation, **request):
         reply = self.post(f"/v1/{operation}", **request)
@@ -95,11 +140,11 @@ def server(tmp_path_factory):
         running.kill()
 
 
-@pytest.fixture
-def start(tmp_path, server):
+@contextlib.contextmanager
+def starter(data, code):
     """Starts servers on one data folder, which shares the compiled code of the session's server."""
-    (data := tmp_path / "data").mkdir(mode=0o700)
-    (data / "code").symlink_to(server.data / "code")
+    data.mkdir(mode=0o700)
+    (data / "code").symlink_to(code)
     with contextlib.ExitStack() as stack:
 
         def start(*arguments, **options):
@@ -107,4 +152,16 @@ def start(tmp_path, server):
             stack.callback(running.kill)
             return running.wait_until_ready()
 
+        yield start
+
+
+@pytest.fixture
+def start(tmp_path, server):
+    with starter(tmp_path / "data", server.data / "code") as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_for_module(tmp_path_factory, server):
+    with starter(tmp_path_factory.mktemp("module") / "data", server.data / "code") as start:
         yield start

@@ -26,7 +26,7 @@ def test_every_field_is_described_and_every_example_runs(server, operation):
     names = {*operands, *settings, *operation.options.model_fields}
     body = route["requestBody"]["content"]["application/json"]
     assert {name for name, schema in body["schema"]["properties"].items() if schema["description"]} == names
-    assert {parameter["name"] for parameter in route["parameters"]} == names
+    assert {parameter["name"] for parameter in route["parameters"] if parameter["in"] == "query"} == names
     assert body["examples"]
     for example in body["examples"].values():
         assert str(server.ok(operation.name, json=example["value"]).status_code) in route["responses"]
@@ -72,3 +72,22 @@ def test_a_long_report_fits_a_header():
 def test_imports_stay_light(module, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not unwanted.intersection(loaded.split())
+
+
+def test_each_request_is_counted_and_logged_with_its_id(server):
+    def counts():
+        return (
+            server.metric("requests_total", method="POST", route="/v1/tiles", status="200"),
+            server.metric("requests_total", method="GET", route="/v1/tensors/{id}", status="404"),
+            server.metric("phase_seconds_count", operation="tiles", phase="kernel"),
+        )
+
+    before = counts()
+    good, bad = server.ok("tiles", json={"a": [[1.0]]}), server.get("/v1/tensors/%0Aforged?secret=1")
+    assert counts() == tuple(count + 1 for count in before)
+    assert all(line.startswith(("tilemul_", "#")) for line in server.get("/metrics").text.splitlines())
+    lines = [json.loads(line) for line in server.log.read_text().splitlines() if line.startswith("{")]
+    [first], [second] = ([x for x in lines if x.get("id") == reply.headers["X-Request-Id"]] for reply in (good, bad))
+    assert (first["method"], first["path"], first["status"]) == ("POST", "/v1/tiles", 200)
+    assert first["ms"] >= first["total_ms"] >= first["kernel_ms"]
+    assert (second["path"], second["code"]) == ("/v1/tensors/\nforged", "not-found")

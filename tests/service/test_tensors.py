@@ -1,6 +1,9 @@
 import io
+import sys
 
 import numpy as np
+import psutil
+import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
@@ -56,7 +59,31 @@ def test_an_id_is_never_a_path(server):
 
 def test_a_damaged_tensor_is_reported_and_can_be_mended(server):
     path = server.data / "tensors" / (identifier := server.store(array := np.array([12.25, 3])))
+    server.ok("tiles", params={"a": identifier})  # A worker that has checked it once must notice too.
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     assert server.problem(server.post("/v1/tiles", params={"a": identifier}), 500)["code"] == "damaged"
     server.store(array)
     assert server.get(f"/v1/tensors/{identifier}/data").json()["result"]["data"] == [12.25, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks at mappings")
+def test_workers_let_go_of_a_deleted_tensor(server):
+    def is_mapped():
+        maps = (mapping for pid in server.worker_pids() for mapping in psutil.Process(pid).memory_maps())
+        return any(identifier in mapping.path for mapping in maps)
+
+    identifier = server.store(sp.csr_array(MATRIX * 7))
+    server.ok("matmul", json={"a": identifier, "b": [1.0, 2, 3], "a_format": "csr"})
+    assert is_mapped()
+    server.delete(f"/v1/tensors/{identifier}")
+    server.wait_for(lambda: not is_mapped(), 10)
+
+
+def test_storing_a_tensor_again_keeps_its_plan(server):
+    fields = {"a": server.store(sp.csr_array(MATRIX * 9)), "b": [1.0, 2, 3]}
+    server.ok("matmul", json=fields)
+    server.store(sp.csr_array(MATRIX * 9))
+    misses, hits = server.metric("cache_misses_total"), server.metric("cache_hits_total", cache="plans")
+    server.ok("matmul", json=fields)
+    assert server.metric("cache_misses_total") == misses
+    assert server.metric("cache_hits_total", cache="plans") > hits

@@ -8,13 +8,13 @@ from tilemul_core.errors import Error, StorageFull, TooLarge
 _log = logging.getLogger("tilemul")
 
 
-def as_error(failure: Exception) -> Error:
+def as_error(failure: Exception, request_id: str) -> Error:
     """A bug goes to the log with its traceback, and to the caller without."""
     if isinstance(failure, Error):
         return failure
-    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return StorageFull("the server's disk is full")
     if isinstance(failure, MemoryError):
         return TooLarge("the server has too little memory for this request")
-    _log.error("a request failed", exc_info=failure)
-    return Error(f"the request met a bug ({type(failure).__name__}); the server's log has the details")
+    _log.error("request %s failed", request_id, exc_info=failure)
+    return Error(f"the request met a bug ({type(failure).__name__}); see {request_id} in the server's log")

@@ -1,13 +1,23 @@
 """What passes between the service and a worker. Small bodies travel in the message; large ones are files."""
 
-from dataclasses import dataclass
+import pickle
+import struct
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tilemul_core.files.upload import Upload
 
 INLINE_BYTES = 64 << 10
 """The largest body or part that travels in a message."""
+LENGTH = struct.Struct("<Q")
+"""What precedes each pickled message on a stream."""
+CANCEL = "cancel"
+
+
+def framed(message: object) -> bytes:
+    content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(content)) + content
 
 
 class Text(str):
@@ -20,6 +30,8 @@ class Setup:
 
     data: Path
     max_tensor_bytes: int
+    max_idle_bytes: int
+    """Memory that it may keep for the next call's arrays."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +43,38 @@ class WorkerInfo:
 
 @dataclass(frozen=True)
 class Call:
+    id: str
+    """The request's or the job's. It also names the call's scratch folder, which whoever needs it creates."""
     operation: str
-    fields: dict[str, Any]
-    """Operands and options by name, not yet checked: Text, Uploads and JSON values."""
+    fields: dict[str, Text | Upload]
+    """Operands and options by name, not yet checked."""
     body: Upload | None
-    """A body whose fields are not in `fields` yet."""
+    """A body that is not a form, whose fields are not in `fields`."""
     accept: tuple[str, ...]
     """Media types for the reply, best first."""
-    scratch: str
-    """Names a folder in the data folder's scratch space. Whoever needs it creates it; the service removes it."""
+    is_job: bool = False
+    """A job has its own links to its stored operands, and its result is kept rather than sent."""
 
 
 @dataclass(frozen=True)
 class Grant:
-    """What the pool adds to a call when its turn comes."""
+    """What a call gets when its turn comes."""
 
     threads: int
+    memory_bytes: int
+    """What it may take without asking."""
+    cache_bytes: int
+    """What the worker may keep of its work on stored tensors."""
     queue_ms: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    milliseconds: dict[str, float]
+    """The report's timing."""
+    lookups: dict[tuple[str, bool], int]
+    """By cache, and by whether they hit."""
+    cached_bytes: int
 
 
 @dataclass(frozen=True)
@@ -56,3 +83,27 @@ class Reply:
     content: Path | bytes
     report: str | None = None
     """For the header of a reply that is not JSON."""
+    tensors: dict[str, Path] = field(default_factory=dict)
+    """Synced scratch files by id, which the service must keep before it passes the reply on."""
+    expires: bool = False
+    """Whether those last only as long as the job, since nobody asked to store them."""
+    usage: Usage | None = None
+
+
+class Postponed(BaseException):
+    """The call needs memory that others hold, and must start again later. No failure, so no handler of one stops it."""
+
+
+class Supervisor(Protocol):
+    """The service, as a running call sees it. A pool carries these to it from wherever the worker is."""
+
+    def progress(self, fraction: float) -> None: ...
+
+    def use_threads(self, count: int) -> None:
+        """The call needs no more than these."""
+
+    def reserve_memory(self, total_bytes: int) -> None:
+        """Raises Postponed."""
+
+    def reserve_scratch(self, more_bytes: int) -> None:
+        """Raises an Error if there is no room."""

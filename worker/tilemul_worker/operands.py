@@ -1,28 +1,24 @@
 """From a call's fields to checked options and tensors."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from tilemul_core.errors import InvalidOption, InvalidTensor, quote
-from tilemul_core.files import json_tensor, json_text, npz, reading
-from tilemul_core.files.keys import check_keys
+from tilemul_core.budget import Budget
+from tilemul_core.errors import InvalidOption
+from tilemul_core.files import json_tensor, npz, reading
 from tilemul_core.files.upload import Upload
 from tilemul_core.operations.base import Arguments, Operation
 from tilemul_core.options import OperandOptions
+from tilemul_core.tensor import Tensor
 
-from .context import Context
-from .fields import add_fields, json_fields
-from .messages import Call, Text
+from .fields import add_fields, json_fields, operand_value, stored_id
+from .messages import Call
 from .operations.base import Operand
-from .store import Store, is_id
-
-_JSON_TEXT = re.compile(r'\s*([\[{"]|(-?[0-9][0-9.eE+-]{0,40}|true|false|NaN|-?Infinity)\s*$)')
 
 
 def bind(operation: Operation, call: Call) -> Arguments:
-    fields = dict(call.fields)
+    fields: dict[str, Any] = dict(call.fields)
     if call.body is not None:
         add_fields(fields, _body_fields(operation, fields, call.body))
     try:
@@ -46,17 +42,10 @@ def _body_fields(operation: Operation, named: dict[str, Any], body: Upload) -> I
     raise InvalidOption(f"the body holds a file, but the query already names every operand of {operation.name}")
 
 
-def read_operand(given: Any, options: OperandOptions, store: Store, context: Context) -> Operand:
+def read_operand(given: Any, options: OperandOptions, stored: Callable[[str], Tensor], budget: Budget) -> Operand:
     if isinstance(given, Upload):
-        return Operand(reading.read(given, options, context.budget))
-    if isinstance(given, Text):
-        given = json_text.parse(given) if _JSON_TEXT.match(given) else {"id": given.strip()}
-    if isinstance(given, str) and is_id(given):
-        given = {"id": given}
-    if not (isinstance(given, dict) and "id" in given):
-        return Operand(json_tensor.from_json(given, options, context.budget))
-    check_keys(given, "a stored tensor", ["id"])
-    if not isinstance(identifier := given["id"], str):
-        raise InvalidTensor(f"id must be a string, not {quote(identifier)}")
-    store.check(identifier)  # The mapping outlives a delete.
-    return Operand(context.remember(identifier, "mapping", lambda: store.load(identifier)), key=identifier)
+        return Operand(reading.read(given, options, budget))
+    given = operand_value(given)
+    if (identifier := stored_id(given)) is None:
+        return Operand(json_tensor.from_json(given, options, budget))
+    return Operand(stored(identifier), key=identifier)

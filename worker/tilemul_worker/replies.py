@@ -2,28 +2,33 @@
 
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from tilemul_core.errors import NotAcceptable
 from tilemul_core.files import media
+from tilemul_core.files.json_tensor import MAX_NUMBERS
 from tilemul_core.files.writing import WRITERS
 from tilemul_core.tensor import Tensor
 
+from .allowance import Allowance
 from .messages import INLINE_BYTES, Reply
 
 MAX_HEADER_BYTES = 3000
+_JSON_BYTES_PER_NUMBER = 80  # A Python float in a list, and its text twice.
 
 
-def inline_reply(result: Tensor, report: str, accept: Sequence[str], new_path: Callable[[], Path]) -> Reply:
+def inline_reply(result: Tensor, report: str, accept: Sequence[str], allowance: Allowance) -> Reply:
     content: Path | bytes
-    if result.nbytes <= INLINE_BYTES:
+    if (nbytes := result.nbytes) <= INLINE_BYTES:
         buffer = io.BytesIO()
         media_type, content = _write(buffer, result, report, accept), buffer.getvalue()
     else:
-        content = new_path()
-        with content.open("wb") as file:
+        if accept[0] == media.JSON:
+            allowance.add(_JSON_BYTES_PER_NUMBER * min(nbytes // result.dtype.itemsize, MAX_NUMBERS))
+        content = allowance.new_path(nbytes)
+        with allowance.open(content, nbytes) as file:
             media_type = _write(file, result, report, accept)
     return Reply(media_type, content, None if media_type == media.JSON else for_header(report))
 

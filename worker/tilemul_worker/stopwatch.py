@@ -39,13 +39,14 @@ class Stopwatch:
     def seconds(self, phase: Phase) -> float:
         return self._seconds[phase]
 
-    def timing(self) -> Timing:
+    def timing(self, queue_ms: float = 0) -> Timing:
         return Timing(
+            queue_ms=queue_ms,
             decode_ms=1000 * self._seconds["decode"],
             prepare_ms=1000 * self._seconds["prepare"],
             compile_ms=1000 * self._seconds["compile"],
             kernel_ms=1000 * self.kernel_seconds,
-            total_ms=1000 * (time.perf_counter() - self._started),
+            total_ms=queue_ms + 1000 * (time.perf_counter() - self._started),
         )
 
     def _book(self) -> None:

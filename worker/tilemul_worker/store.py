@@ -1,11 +1,12 @@
-"""The folder of stored tensors, each in a file named for its id. Workers add to it; the service lists and deletes."""
+"""Finding stored tensors, each in a file named for its id. Only the service adds and deletes them."""
 
 import heapq
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal, TypeVar
 
 from tilemul_core.errors import NotFound, quote
 from tilemul_core.files import stored
@@ -13,8 +14,10 @@ from tilemul_core.operations import OPERATIONS
 from tilemul_core.operations.base import OperandSpec
 from tilemul_core.operations.convert import ConvertOptions
 from tilemul_core.reports import Description
-from tilemul_core.tensor import Tensor
 
+from .folders import Folders
+
+Value = TypeVar("Value")
 ID_PATTERN = "[0-9a-f]{64}"
 is_id = re.compile(ID_PATTERN).fullmatch
 
@@ -40,50 +43,34 @@ class StoredTensor(Description):
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._shared = str(folders.tensors), str(folders.results)
 
-    def add(self, tensor: Tensor, description: Description, temporary: Path) -> str:
-        identifier = stored.identify(tensor)
-        # Written even if it is there already, which mends a damaged file.
-        stored.write(self._folder / identifier, temporary, tensor, description)
-        return identifier
+    def places(self, identifier: str, job: str | None = None) -> list[str]:
+        """Where the tensor may be: stored, a job's result, or linked by the job that asks."""
+        if not is_id(identifier):
+            raise NotFound(f"{quote(identifier)} is not a tensor's id, which is 64 hexadecimal digits")
+        folders = self._shared if job is None else (*self._shared, f"{self._folders.jobs}/{job}")
+        return [f"{folder}/{identifier}" for folder in folders]
 
-    def check(self, identifier: str) -> None:
-        if not self._path(identifier).exists():
-            raise _missing(identifier)
-
-    def load(self, identifier: str) -> Tensor:
-        with self._open(identifier) as file:
-            return stored.read(file, identifier)
+    def first(self, use: Callable[[str], Value], identifier: str, job: str | None = None) -> Value:
+        """`use` the path at which the tensor is. Trying is the only test, since it may be deleted at any moment."""
+        for path in self.places(identifier, job):
+            try:
+                return use(path)
+            except FileNotFoundError:
+                continue
+        raise missing(identifier)
 
     def describe(self, identifier: str) -> StoredTensor:
-        with self._open(identifier) as file:
+        with self.first(lambda path: Path(path).open("rb"), identifier) as file:
             return StoredTensor(id=identifier, **dict(stored.read_header(file).description))
 
     def ids(self, after: str, limit: int) -> list[str]:
-        with os.scandir(self._folder) as entries:
+        with os.scandir(self._folders.tensors) as entries:
             return heapq.nsmallest(limit, (entry.name for entry in entries if entry.name > after and is_id(entry.name)))
 
-    def delete(self, identifier: str) -> None:
-        """Work that has the file mapped keeps its bytes."""
-        try:
-            self._path(identifier).unlink()
-        except FileNotFoundError:
-            raise _missing(identifier) from None
-        stored.sync_folder(self._folder)
 
-    def _open(self, identifier: str) -> BinaryIO:
-        try:
-            return self._path(identifier).open("rb")
-        except FileNotFoundError:
-            raise _missing(identifier) from None
-
-    def _path(self, identifier: str) -> Path:
-        if not is_id(identifier):
-            raise NotFound(f"{quote(identifier)} is not a tensor's id, which is 64 hexadecimal digits")
-        return self._folder / identifier
-
-
-def _missing(identifier: str) -> NotFound:
+def missing(identifier: str) -> NotFound:
     return NotFound(f"no stored tensor has the id {identifier}")

@@ -1,1 +1,1 @@
-"""Where calls run. Routes know only the interface in `base`."""
+"""Where calls run. The rest of the service knows only the interfaces in `base`."""

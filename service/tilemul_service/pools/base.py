@@ -1,19 +1,59 @@
-"""What the service needs from a pool of workers."""
+"""What the service needs from a pool. Queueing, admission, retries and the time limit are the dispatcher's."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
-from tilemul_worker.messages import Call, Reply, WorkerInfo
+from tilemul_core.errors import Error
+from tilemul_worker.messages import Call, Grant, Reply, Supervisor, WorkerInfo
+
+
+class Gone(Exception):
+    """The worker had died before it took the call."""
+
+
+class Died(Exception):
+    """The worker died while it ran the call."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What several workers share. Those with equal machines are on the same one."""
+
+    name: str
+    cores: int
+    workers: int
+    memory_bytes: int
+    """For the calls that are running."""
+    cache_bytes: int
+    """For what the workers remember between calls."""
+
+
+class Worker(Protocol):
+    info: WorkerInfo
+    machine: Machine
+
+    async def run(self, call: Call, grant: Grant, supervisor: Supervisor) -> Reply:
+        """Raises Gone, Died, Postponed or an Error. If it is cancelled, it ends only when the work has stopped."""
+
+    def narrow(self, cores: int) -> None:
+        """Keep the running call to fewer cores than it was granted."""
+
+
+class Roster(Protocol):
+    """Whom a pool tells about its workers."""
+
+    def add(self, worker: Worker) -> None: ...
+
+    def remove(self, worker: Worker) -> None:
+        """To be called before a call that it was running ends."""
+
+    def turn_away(self, error: Error) -> None:
+        """If there is no worker, fail the calls that wait for one."""
 
 
 class Pool(Protocol):
-    async def start(self) -> None:
+    async def start(self, roster: Roster) -> None:
         """Return once the workers can compute."""
 
     async def stop(self) -> None:
         """Leave no worker behind."""
-
-    def workers(self) -> list[WorkerInfo]:
-        """Those that are alive, busy or not."""
-
-    async def run(self, call: Call) -> Reply:
-        """Wait for a worker and run the call, once more if the worker dies. Cancelling this stops the work."""

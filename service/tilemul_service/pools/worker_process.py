@@ -1,91 +1,145 @@
-"""One local worker, from its start to its end. Each has a Pebble pool to itself, so that calls can choose it."""
+"""One local worker, from its start to its end. The event loop talks to it over a socket, with no thread between."""
 
 import asyncio
-import multiprocessing
+import contextlib
 import os
-import signal
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
-
-from pebble import ProcessExpired, ProcessPool
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, cast
 
 from tilemul_core.errors import Error
+from tilemul_worker.messages import CANCEL, LENGTH, Call, Grant, Postponed, Reply, Setup, Supervisor, WorkerInfo, framed
 
-Result = TypeVar("Result")
-_WATCH_SECONDS = 0.1
+from .base import Died, Gone, Machine, Roster
 
-
-class Gone(Exception):
-    """The worker had died before it took the call."""
-
-
-class Died(Exception):
-    """The worker died while it ran the call."""
+_GRACE_SECONDS = 0.5  # For cancelled work to stop by itself, which spares the worker and its caches.
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-class WorkerProcess:
-    def __init__(self) -> None:
-        context: Any = multiprocessing.get_context("spawn")
-        self._pool = ProcessPool(1, initializer=_bind_to_server, context=context)
+class WorkerProcess(asyncio.Protocol):
+    info: WorkerInfo
+
+    def __init__(self, machine: Machine, roster: Roster, confined: set[int]) -> None:
+        """`confined` holds the CPUs to which any of the machine's workers have been narrowed."""
+        self.machine, self._roster = machine, roster
+        self._all_confined, self._confined = confined, set[int]()
+        self.ended = asyncio.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._received = bytearray()
         self._answer: asyncio.Future[Any] | None = None
-        self.is_usable = True
+        self._supervisor: Supervisor | None = None
+        self._has_spoken = False
 
-    async def call(self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None) -> Result:
-        """Raises Gone, Died, TimeoutError, or what the function raised. Only an Error leaves the worker usable."""
-        loop = asyncio.get_running_loop()
-        answer = self._answer = loop.create_future()
-        try:
-            try:
-                future = self._pool.schedule(function, arguments, timeout=timeout)
-            except RuntimeError:
-                raise Gone from None
-            future.add_done_callback(lambda done: loop.call_soon_threadsafe(_settle, answer, done))
-            result: Result = await answer
-        except Error:
-            raise
-        except BaseException:
-            self.is_usable = False
-            raise
-        finally:
-            self._answer = None
-        return result
-
-    async def watch(self) -> None:
-        """Return when the worker is of no more use."""
-        while self.is_usable and self._pool.active:
-            await asyncio.sleep(_WATCH_SECONDS)
-        self.is_usable = False
-        # Pebble never answers a call that was scheduled just as its pool broke.
-        if self._answer is not None and not self._answer.done():
-            self._answer.set_exception(Gone())
+    async def start(self, setup: Setup) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
+            # -P keeps whatever lies in the current folder from being imported.
+            command = [sys.executable, "-P", "-m", "tilemul_worker.process", str(theirs.fileno())]
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], env=os.environ | _ONE_THREAD
+            )
+        self.info = await self._exchange(setup)
+        if not self.ended.is_set():
+            self._roster.add(self)
 
     async def stop(self) -> None:
-        self.is_usable = False
-        self._pool.stop()  # type: ignore[no-untyped-call]
-        await asyncio.to_thread(self._pool.join)
+        self._kill()
+        if self._process is not None:
+            await asyncio.to_thread(self._process.communicate)
 
+    async def run(self, call: Call, grant: Grant, supervisor: Supervisor) -> Reply:
+        self._supervisor = supervisor
+        try:
+            reply: Reply = await self._exchange((call, grant))
+        except asyncio.CancelledError:
+            await self._cancel()
+            raise
+        finally:
+            self._supervisor = None
+            if self._confined:
+                self._confine(None)
+        return reply
 
-def _settle(answer: "asyncio.Future[Any]", done: "Future[Any]") -> None:
-    if answer.done():
-        return
-    if (failure := done.exception()) is None:
-        answer.set_result(done.result())
-    elif isinstance(failure, ProcessExpired):
-        answer.set_exception(Died(f"exit code {failure.exitcode}"))
-    else:
-        answer.set_exception(Gone() if isinstance(failure, BrokenProcessPool) else failure)
+    def narrow(self, cores: int) -> None:
+        """A kernel cannot drop threads while it runs, but the system can keep them to fewer CPUs."""
+        self._confine(cores)
 
+    def _confine(self, cores: int | None) -> None:
+        if sys.platform == "linux":
+            cpus = os.sched_getaffinity(0)
+            self._all_confined -= self._confined
+            self._confined = set() if cores is None else set(sorted(cpus - self._all_confined)[:cores])
+            self._all_confined |= self._confined
+            with contextlib.suppress(OSError):  # It may have just died.
+                for thread in [] if self.ended.is_set() else Path(f"/proc/{self.info.pid}/task").iterdir():
+                    os.sched_setaffinity(int(thread.name), self._confined or cpus)
 
-def _bind_to_server() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Pebble's handler would wait for a running kernel.
-    threading.Thread(target=_exit_with_server, daemon=True).start()
+    def _exchange(self, message: object) -> "asyncio.Future[Any]":
+        if self.ended.is_set() or self._transport.is_closing():
+            self._kill()
+            raise Gone
+        self._answer, self._has_spoken = asyncio.get_running_loop().create_future(), False
+        self._transport.write(framed(message))
+        return self._answer
 
+    async def _cancel(self) -> None:
+        if self._answer is None:
+            return
+        try:
+            with contextlib.suppress(Died, Gone, Error, Postponed, TimeoutError):
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    await self._exchange(CANCEL)
+        finally:
+            if self._answer is not None:
+                self._kill()
 
-def _exit_with_server() -> None:
-    server = multiprocessing.parent_process()
-    assert server is not None
-    server.join()
-    os._exit(1)
+    def _kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+        if not self.ended.is_set():
+            self.ended.set()
+            self._roster.remove(self)
+            with contextlib.suppress(AttributeError):  # It may have failed to connect.
+                self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        received = self._received
+        received += data
+        while len(received) >= LENGTH.size and len(received) >= (end := LENGTH.size + LENGTH.unpack_from(received)[0]):
+            message = pickle.loads(received[LENGTH.size : end])
+            del received[:end]
+            self._has_spoken = True
+            if isinstance(message, tuple):
+                self._relay(*message)
+            else:
+                self._settle(message)
+
+    def connection_lost(self, failure: Exception | None) -> None:
+        self._kill()
+        # A socket is reset, not just closed, if its other end goes without having read what was sent.
+        self._settle(Gone() if isinstance(failure, ConnectionError) and not self._has_spoken else Died())
+
+    def _relay(self, method: str, argument: float) -> None:
+        refusal: BaseException | None = None
+        try:
+            getattr(self._supervisor, method)(argument)
+        except (Error, Postponed) as raised:
+            refusal = raised
+        if method.startswith("reserve"):
+            self._transport.write(framed(refusal))
+
+    def _settle(self, outcome: object) -> None:
+        answer, self._answer = self._answer, None
+        if answer is None or answer.done():
+            return
+        if isinstance(outcome, BaseException):
+            answer.set_exception(outcome)
+        else:
+            answer.set_result(outcome)

@@ -1,5 +1,7 @@
 """POST /v1/{operation}, for every declared operation."""
 
+import re
+
 from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
@@ -8,22 +10,45 @@ from tilemul_core.operations import OPERATIONS
 from tilemul_core.operations.base import Operation
 
 from .. import openapi
+from ..front import Handler
 from ..gateway import Gateway
+from ..jobs.table import Job
+
+_ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;])", re.IGNORECASE)
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`respond-async` answers at once with a job.",
+    "schema": {"type": "string", "enum": ["respond-async"]},
+}
+_ACCEPTED: dict[int | str, openapi.Schema] = {
+    202: {
+        "model": Job,
+        "description": "The job, which now survives a restart.",
+        "headers": {"Location": {"description": "Where to follow it.", "schema": {"type": "string"}}},
+    }
+}
 
 
-def install(app: FastAPI, gateway: Gateway) -> None:
-    for operation in OPERATIONS.values():
-        _install(app, gateway, operation)
+def install(app: FastAPI, gateway: Gateway) -> dict[tuple[str, str], Handler]:
+    return {("POST", f"/v1/{name}"): _install(app, gateway, operation) for name, operation in OPERATIONS.items()}
 
 
-def _install(app: FastAPI, gateway: Gateway, operation: Operation) -> None:
+def _install(app: FastAPI, gateway: Gateway, operation: Operation) -> Handler:
+    described = openapi.request_of(operation)
+    described["parameters"].append(_PREFER)
+
     @app.post(
         f"/v1/{operation.name}",
         operation_id=operation.name,
         summary=operation.summary,
         tags=["operations"],
-        responses=openapi.responses_of(operation),
-        openapi_extra=openapi.request_of(operation),
+        responses=openapi.responses_of(operation) | _ACCEPTED,
+        openapi_extra=described,
     )
     async def run(request: Request) -> Response:
+        if _ASYNC.search(",".join(request.headers.getlist("prefer"))):
+            return await gateway.submit(operation.name, request)
         return await gateway.call(operation.name, request)
+
+    return run

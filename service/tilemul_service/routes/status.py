@@ -1,19 +1,25 @@
 """Whether the server is alive and ready, and what it runs on."""
 
+from dataclasses import fields
 from typing import Any, Literal
 
 from fastapi import FastAPI
+from prometheus_client import generate_latest
 from pydantic import BaseModel
-from starlette.responses import RedirectResponse
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from tilemul_core.encoding import MAX_RANK
 from tilemul_core.errors import Unavailable
 from tilemul_core.options import MAX_REPEATS
 
-from ..pools.base import Pool
+from ..dispatcher import Dispatcher
+from ..front import Handler
+from ..metrics import Metrics
 from ..settings import Settings
 
-_LIMITS = ("max_upload_bytes", "max_json_bytes", "max_tensor_bytes", "max_queue", "timeout")
+_LIMITS = [field.name for field in fields(Settings) if field.name.startswith("max_")]
+_LIMITS += ["timeout", "stall_timeout", "job_expiry"]
 
 
 class Status(BaseModel):
@@ -32,20 +38,28 @@ class Info(BaseModel):
     workers: list[Worker]
 
 
-def install(app: FastAPI, settings: Settings, pool: Pool) -> None:
-    @app.get("/healthz", summary="Whether the server is alive", tags=["status"])
-    async def health() -> Status:
-        return Status()
+def install(
+    app: FastAPI, settings: Settings, dispatcher: Dispatcher, metrics: Metrics
+) -> dict[tuple[str, str], Handler]:
+    alive = Status().model_dump_json().encode()
+
+    @app.get("/healthz", summary="Whether the server is alive", tags=["status"], response_model=Status)
+    async def health(request: Request) -> Response:
+        return Response(alive, media_type="application/json")
+
+    @app.get("/metrics", summary="Metrics, for Prometheus", tags=["status"], response_class=PlainTextResponse)
+    async def scrape() -> Response:
+        return Response(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4; charset=utf-8")
 
     @app.get("/readyz", summary="Whether a worker can compute", tags=["status"])
     async def readiness() -> Status:
-        if not pool.workers():
+        if not dispatcher.workers():
             raise Unavailable("no worker is running")
         return Status()
 
     @app.get("/v1/info", summary="The version, the CPU, the limits and the workers", tags=["status"])
     async def info() -> Info:
-        workers = pool.workers()
+        workers = dispatcher.workers()
         return Info(
             version=app.version,
             cpu=workers[0].cpu if workers else None,
@@ -57,3 +71,5 @@ def install(app: FastAPI, settings: Settings, pool: Pool) -> None:
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
         return RedirectResponse("docs")
+
+    return {("GET", "/healthz"): health}

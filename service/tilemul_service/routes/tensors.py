@@ -1,6 +1,7 @@
 """Stored tensors. Routes that touch the disk are not async, so that they run in a thread."""
 
 import contextlib
+import json
 from typing import Annotated
 
 from fastapi import FastAPI, Path, Query
@@ -11,10 +12,12 @@ from starlette.responses import Response
 from tilemul_core.errors import Damaged, NotFound
 from tilemul_core.operations import OPERATIONS
 from tilemul_core.options import Fields
-from tilemul_worker.store import ID_PATTERN, STORE, Store, StoredTensor
+from tilemul_worker.messages import Text
+from tilemul_worker.store import ID_PATTERN, STORE, StoredTensor
 
 from .. import openapi
 from ..gateway import Gateway
+from ..storage import Storage
 
 Id = Annotated[str, Path(description="The id that storing the tensor gave.")]
 
@@ -31,7 +34,9 @@ class Page(BaseModel):
     next: str | None
 
 
-def install(app: FastAPI, gateway: Gateway, store: Store) -> None:
+def install(app: FastAPI, gateway: Gateway, storage: Storage) -> None:
+    store = storage.store
+
     @app.post(
         "/v1/tensors",
         status_code=201,
@@ -63,8 +68,8 @@ def install(app: FastAPI, gateway: Gateway, store: Store) -> None:
         openapi_extra={"parameters": openapi.query_parameters(openapi.option_schemas(OPERATIONS["convert"].options))},
     )
     async def fetch_tensor(id: Id, request: Request) -> Response:
-        return await gateway.call(OPERATIONS["convert"].name, request, a={"id": id})
+        return await gateway.call(OPERATIONS["convert"].name, request, a=Text(json.dumps({"id": id})))
 
     @app.delete("/v1/tensors/{id}", status_code=204, summary="Delete a stored tensor", tags=["tensors"])
     def delete_tensor(id: Id) -> None:
-        store.delete(id)
+        storage.delete(id)

@@ -1,0 +1,53 @@
+"""Uvicorn's HTTP connection, with the limits that an application cannot set from inside a request."""
+
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEAD_BYTES = 128 << 10
+_LOOKS = 4
+
+
+class Connection(HttpToolsProtocol):
+    """Dropped if, for the keep-alive time, it neither brings a whole request's headers nor takes any of its reply."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._head_bytes: int | None = 0
+        self._drains = self._still_looks = 0
+        self._last_state: object = None
+        self._look()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_look.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        began_in_head, cycle = self._head_bytes is not None, self.cycle
+        super().data_received(data)
+        if began_in_head and self.cycle is cycle and self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response(f"The request's line and headers are over {MAX_HEAD_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def resume_writing(self) -> None:
+        self._drains += 1
+        super().resume_writing()
+
+    def _look(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        is_our_turn = not unsent and self.cycle is not None and not self.cycle.response_complete
+        state = self.cycle, unsent, self._drains, is_our_turn
+        self._still_looks = self._still_looks + 1 if state == self._last_state and not is_our_turn else 0
+        self._last_state = state
+        self._next_look = self.loop.call_later(self.timeout_keep_alive / _LOOKS, self._look)
+        if self._still_looks >= _LOOKS:
+            self.transport.abort()  # Closing would wait for the unsent bytes.

@@ -1,0 +1,1 @@
+"""Work that is accepted now, survives a restart, and is asked about later."""

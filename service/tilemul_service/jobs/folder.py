@@ -1,0 +1,125 @@
+"""A job's folder, which holds all that it needs in order to run: its request, its uploads and its stored operands."""
+
+import codecs
+import contextlib
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tilemul_core.errors import Damaged, NotFound, blame
+from tilemul_core.files import json_text, media
+from tilemul_core.files.stored import sync_folder
+from tilemul_core.files.upload import Upload
+from tilemul_core.operations import OPERATIONS
+from tilemul_worker.fields import add_fields, json_fields, operand_value, stored_id
+from tilemul_worker.messages import Call, Text
+from tilemul_worker.store import is_id
+
+from ..storage import Storage, checksum, sync_file
+
+_REQUEST = "request.json"
+_CHUNK_BYTES = 1 << 20
+_ID_STRING = re.compile(r'"(?:[0-9a-f]|\\u00[36][0-9]){64}"')
+_LONGEST_ID_STRING = 2 + 64 * 6
+_MAX_IDS = 4096
+
+
+def size_of(call: Call) -> int:
+    def size(value: Text | Upload) -> int:
+        content = value if isinstance(value, Text) else value.content
+        return content.stat().st_size if isinstance(content, Path) else len(content)
+
+    return sum(map(size, call.fields.values())) + (size(call.body) if call.body else 0)
+
+
+def save(folder: Path, call: Call, storage: Storage) -> None:
+    """Once this returns the folder survives a crash. It takes over the request's scratch files."""
+    folder.mkdir()
+    _link_operands(folder, call, storage)
+
+    def saved(value: Text | Upload, number: int) -> dict[str, Any]:
+        if isinstance(value, Text):
+            return {"text": value}
+        path = folder / f"upload-{number}"
+        if isinstance(value.content, Path):
+            value.content.rename(path)
+        else:
+            path.write_bytes(value.content)
+        sync_file(path)
+        return {"file": path.name, "name": value.name, "crc32": checksum(path)}
+
+    request = {
+        "operation": call.operation,
+        "fields": {name: saved(value, number) for number, (name, value) in enumerate(call.fields.items(), 1)},
+        "body": call.body and saved(call.body, 0),
+    }
+    (folder / _REQUEST).write_text(json.dumps(request))
+    sync_file(folder / _REQUEST)
+    sync_folder(folder)
+    sync_folder(folder.parent)
+
+
+def load(folder: Path) -> Call:
+    def uploaded(saved: dict[str, Any]) -> Upload:
+        path = folder / saved["file"]
+        if checksum(path) != saved["crc32"]:
+            raise ValueError(path)
+        return Upload(path, saved["name"])
+
+    try:
+        request = json.loads((folder / _REQUEST).read_bytes())
+        fields = {
+            name: Text(saved["text"]) if "text" in saved else uploaded(saved)
+            for name, saved in request["fields"].items()
+        }
+        body = uploaded(request["body"]) if request["body"] else None
+        return Call(folder.name, request["operation"], fields, body, (media.JSON,), is_job=True)
+    except (FileNotFoundError, KeyError, ValueError):
+        raise Damaged("the job's files are damaged; submit it again") from None
+
+
+def remove(folder: Path, storage: Storage) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        storage.unlink([path for path in folder.iterdir() if is_id(path.name)])
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _link_operands(folder: Path, call: Call, storage: Storage) -> None:
+    """What can be checked without a worker is refused now rather than failed later."""
+    fields: dict[str, Any] = dict(call.fields)
+    body = call.body
+    if body is not None and isinstance(body.content, bytes) and (members := json_fields(body)) is not None:
+        add_fields(fields, members)
+        body = None
+    operation = OPERATIONS[call.operation]
+    if body is None:
+        for name, given in operation.bind(fields).operands.items():
+            with blame(name), contextlib.suppress(FileExistsError):
+                if identifier := stored_id(operand_value(given)):
+                    storage.link(identifier, folder)
+        return
+    # Only a worker may parse the body, and all may be busy for long. So link whatever looks like an id.
+    texts = (text for text in fields.values() if isinstance(text, Text))
+    candidates = {word for text in texts for word in [text.strip(), *_ids_in(text)] if is_id(word)}
+    for _, identifier in zip(range(_MAX_IDS), _ids_in_json(body), strict=False):
+        candidates.add(identifier)
+    for identifier in candidates:
+        with contextlib.suppress(NotFound):
+            storage.link(identifier, folder)
+
+
+def _ids_in(text: str) -> list[str]:
+    return [word for word in map(json.loads, _ID_STRING.findall(text)) if is_id(word)]
+
+
+def _ids_in_json(body: Upload) -> Iterator[str]:
+    if json_text.opening(body.head) != "{":
+        return
+    decoder, text = codecs.getincrementaldecoder(json.detect_encoding(body.head))("replace"), ""
+    with body.open() as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            text = text[-_LONGEST_ID_STRING:] + decoder.decode(chunk)
+            yield from _ids_in(text)

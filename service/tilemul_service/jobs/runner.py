@@ -1,0 +1,219 @@
+"""Accepting jobs, running them in order, and letting them expire."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tilemul_core.errors import Error, StorageFull, Unavailable, WorkerDied
+from tilemul_worker.failures import as_error
+from tilemul_worker.folders import Folders
+from tilemul_worker.messages import Call, Reply
+from tilemul_worker.store import is_id
+
+from ..dispatcher import Dispatcher, Observer
+from ..front import log_line
+from ..metrics import Metrics
+from ..problems import problem_of
+from ..scratch import Scratch, ScratchSpace
+from ..settings import Settings
+from ..storage import Storage
+from . import folder
+from .table import JobTable, State, is_job_id, new_id
+
+Value = TypeVar("Value")
+MAX_ATTEMPTS = 3
+MAX_ARRIVING = 256
+_RETRY_SECONDS = 1
+_log = logging.getLogger("tilemul")
+
+
+@dataclass
+class _Unfinished:
+    nbytes: int
+    attempts: int = 0
+    progress: float = 0
+    task: "asyncio.Task[None] | None" = None
+
+
+class Jobs:
+    def __init__(
+        self, settings: Settings, dispatcher: Dispatcher, storage: Storage, space: ScratchSpace, metrics: Metrics
+    ):
+        self._settings, self._folders = settings, Folders(settings.data)
+        self._dispatcher, self._storage, self._space, self._metrics = dispatcher, storage, space, metrics
+        self._table, self._thread = JobTable(self._folders.job_table), ThreadPoolExecutor(1, "jobs")
+        self._unfinished = {job: _Unfinished(nbytes, attempts) for job, attempts, nbytes in self._table.unfinished()}
+        self._count, self._arriving = self._table.count(), 0
+        self._bytes = sum(job.nbytes for job in self._unfinished.values())
+        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._recover()
+        metrics.gauge("jobs_unfinished", "Jobs that are queued or running.", lambda: len(self._unfinished))
+        metrics.gauge("job_bytes", "The bodies of unfinished jobs.", lambda: self._bytes)
+
+    def _recover(self) -> None:
+        """Files are written before the row that names them and removed after it, so a crash leaves only extra files."""
+        self._table.requeue(counts=True)
+        for job in self._unfinished:
+            self._queue.put_nowait(job)
+        for path in self._folders.jobs.iterdir():
+            if is_job_id(path.name) and path.name not in self._unfinished:
+                folder.remove(path, self._storage)
+        results = self._folders.results.iterdir()
+        self._storage.unlink([path for path in results if is_id(path.name) and not self._table.is_result(path.name)])
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Jobs that are running at the end go back to the queue, for the next start."""
+        chores = [asyncio.create_task(self._feed()), asyncio.create_task(self._expire())]
+        try:
+            yield
+        finally:
+            tasks = [*chores, *(job.task for job in self._unfinished.values() if job.task)]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._in_thread(self._table.requeue, False)
+            self._table.close()
+
+    @contextmanager
+    def place(self, declared_bytes: int) -> Iterator[None]:
+        """Held while a job's body is read and saved."""
+        if self._count + self._arriving >= self._settings.max_jobs:
+            raise Unavailable(f"{self._count:,} jobs are kept or waiting, which is the limit (--max-jobs)")
+        if self._arriving >= MAX_ARRIVING:
+            raise Unavailable(f"{MAX_ARRIVING} other jobs are being submitted")
+        if declared_bytes <= self._settings.max_upload_bytes:  # Or else that is the limit to name.
+            self._check_room(declared_bytes)
+        self._arriving += 1
+        try:
+            yield
+        finally:
+            self._arriving -= 1
+
+    async def submit(self, call: Call) -> dict[str, Any]:
+        job, nbytes = new_id(), folder.size_of(call)
+        self._check_room(nbytes)
+        self._bytes += nbytes
+        try:
+            await asyncio.to_thread(folder.save, self._folders.jobs / job, call, self._storage)
+            view = await self._in_thread(self._table.add, job, call.operation, nbytes)
+        except Exception:
+            self._bytes -= nbytes
+            await asyncio.to_thread(folder.remove, self._folders.jobs / job, self._storage)
+            raise
+        self._count += 1
+        self._unfinished[job] = _Unfinished(nbytes)
+        self._queue.put_nowait(job)
+        return view
+
+    async def get(self, job: str) -> dict[str, Any]:
+        return self._with_progress(await self._in_thread(self._table.get, job))
+
+    async def page(self, after: str, limit: int) -> list[dict[str, Any]]:
+        return [self._with_progress(view) for view in await self._in_thread(self._table.page, after, limit)]
+
+    async def cancel(self, job: str) -> dict[str, Any]:
+        """Returns once its worker is free. A job that has ended stays as it is."""
+        if await self._in_thread(self._table.end, job, "cancelled"):
+            if task := self._unfinished[job].task:
+                task.cancel()
+                await asyncio.wait([task])
+            await self._forget(job, "cancelled")
+        return await self.get(job)
+
+    async def _feed(self) -> None:
+        """A few jobs at a time wait for a worker, so that a backlog neither fills the queue nor holds requests up."""
+        places = asyncio.Semaphore(self._settings.workers)
+        while True:
+            await places.acquire()
+            while (entry := self._unfinished.get(job := await self._queue.get())) is None:
+                pass  # It was cancelled.
+            entry.task = asyncio.create_task(self._run(job, entry))
+            entry.task.add_done_callback(lambda _: places.release())
+
+    async def _run(self, job: str, entry: _Unfinished) -> None:
+        while True:
+            try:
+                if state := await self._attempt(job, entry):
+                    await self._forget(job, state)
+                return
+            except Exception as failure:  # Not even the failure could be recorded, so the job is still unfinished.
+                if not isinstance(failure, Error):
+                    _log.exception("job %s could not be recorded", job)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _attempt(self, job: str, entry: _Unfinished) -> State | None:
+        """The state in which this left the job, unless it was cancelled meanwhile."""
+
+        def on_progress(fraction: float) -> None:
+            entry.progress = min(max(fraction, entry.progress), 1)
+
+        scratch = Scratch(self._space, job)
+        try:
+            if entry.attempts >= MAX_ATTEMPTS:
+                raise WorkerDied(f"the server crashed {MAX_ATTEMPTS} times while this job was running")
+            call = await asyncio.to_thread(folder.load, self._folders.jobs / job)
+            observer = Observer(lambda: self._in_thread(self._table.start, job), on_progress)
+            reply = await self._dispatcher.run(call, scratch, observer)
+            if reply.usage is not None:
+                self._metrics.count_call(call.operation, reply.usage)
+            return "done" if await self._in_thread(self._keep, job, reply) else None
+        except Unavailable:
+            raise  # For want of a worker or of scratch space, for which a job can wait.
+        except Exception as failure:
+            outcome = json.dumps({"error": problem_of(as_error(failure, job))})
+            return "failed" if await self._in_thread(self._table.end, job, "failed", outcome) else None
+        finally:
+            await scratch.remove()
+
+    def _keep(self, job: str, reply: Reply) -> bool:
+        """On the table's thread, so that neither cancelling nor another job's expiry comes between the steps."""
+        assert isinstance(reply.content, bytes)
+        if self._table.get(job)["ended"] is not None:
+            return False
+        results = list(reply.tensors) if reply.expires else []
+        try:
+            self._storage.keep(reply.tensors, reply.expires)
+            return self._table.end(job, "done", reply.content.decode(), results)
+        finally:
+            self._storage.unlink(self._folders.results / name for name in results if not self._table.is_result(name))
+
+    async def _forget(self, job: str, state: State) -> None:
+        await asyncio.to_thread(folder.remove, self._folders.jobs / job, self._storage)
+        self._bytes -= self._unfinished.pop(job).nbytes
+        self._metrics.jobs_ended.labels(state).inc()
+        log_line(job=job, state=state)
+
+    async def _expire(self) -> None:
+        def expire() -> int:
+            count, tensors = self._table.expire(time.time() - self._settings.job_expiry)
+            self._storage.unlink(self._folders.results / tensor for tensor in tensors)
+            return count
+
+        while True:
+            try:
+                expired = await self._in_thread(expire)
+                self._count -= expired
+            except Exception:
+                _log.exception("finished jobs could not be dropped")
+            await asyncio.sleep(min(self._settings.job_expiry / 4, 60))
+
+    def _check_room(self, nbytes: int) -> None:
+        if self._bytes + nbytes > (limit := self._settings.max_job_bytes):
+            raise StorageFull(
+                f"the job takes {nbytes:,} bytes, and unfinished jobs hold {self._bytes:,} of at most {limit:,} "
+                "(--max-job-bytes)"
+            )
+
+    def _with_progress(self, view: dict[str, Any]) -> dict[str, Any]:
+        entry = self._unfinished.get(view["id"])
+        return view | {"progress": entry.progress} if entry and view["state"] == "running" else view
+
+    async def _in_thread(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

@@ -1,0 +1,59 @@
+"""How the calls on one machine share its cores and memory."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from .pools.base import Machine, Worker
+
+PATIENCE_SECONDS = 0.02
+"""Most calls end sooner than this, so waiting for their cores costs less than taking them away."""
+_MAX_UNCOUNTED_BYTES = 64 << 20
+
+
+@dataclass(eq=False)
+class Turn:
+    """One call, waiting or running."""
+
+    arrived: float = field(default_factory=time.perf_counter)
+    memory_bytes: int = 0
+    """Its estimate, or 0 while that is too small to count."""
+    cores: int = 0
+    started: float = 0
+    worker: Worker | None = None
+    called: "asyncio.Future[None] | None" = None
+
+
+class Shares:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.running: list[Turn] = []
+        self.cached_bytes: dict[Worker, int] = {}
+        self.uncounted_bytes = min(machine.memory_bytes // 8 // machine.workers, _MAX_UNCOUNTED_BYTES)
+
+    def has_memory_for(self, turn: Turn) -> bool:
+        """An estimate may be too high, so a call that seems to need more than there is runs alone."""
+        if not turn.memory_bytes:
+            return True
+        others = sum(other.memory_bytes for other in self.running if other is not turn)
+        return not others or others + turn.memory_bytes <= self._machine.memory_bytes
+
+    def take_cores(self, contenders: int) -> int:
+        """An even share of the free cores, or else half of those of the call that has most. 0 means ask again soon."""
+        if (free := self._machine.cores - sum(turn.cores for turn in self.running)) > 0:
+            return max(free // contenders, 1)
+        richest = max(self.running, key=lambda turn: turn.cores)
+        if richest.cores == 1:
+            return 1  # There are more workers than cores, so that short calls need not wait for long ones.
+        if time.perf_counter() - richest.started < PATIENCE_SECONDS:
+            return 0
+        taken = richest.cores // 2
+        richest.cores -= taken
+        assert richest.worker is not None
+        richest.worker.narrow(richest.cores)
+        return max(taken // contenders, 1)
+
+    def cache_bytes_for(self, worker: Worker) -> int:
+        """What the others leave, so that one large plan fits, but at least an even share."""
+        others = sum(self.cached_bytes.values()) - self.cached_bytes[worker]
+        return max(self._machine.cache_bytes - others, self._machine.cache_bytes // self._machine.workers)

@@ -1,0 +1,78 @@
+"""The memory and scratch space of one call, which it reserves with the service before it takes them."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tilemul_core.budget import Budget
+from tilemul_core.files import json_text
+from tilemul_core.files.upload import Upload
+
+from .folders import new_file
+from .messages import Supervisor
+
+_COPIES = 2  # An array is seldom made without a second one of its size: a sort's order, a cast, a layout.
+_JSON_GROWTH = 16  # From text to Python's lists and numbers.
+_HEADER_BYTES = 8 << 10
+
+
+class Allowance:
+    """Memory is estimated as a multiple of the operands and of the largest array that the budget has been asked for."""
+
+    def __init__(self, supervisor: Supervisor, granted_bytes: int, scratch: Path, call_id: str) -> None:
+        self._supervisor, self._granted_bytes = supervisor, granted_bytes
+        self._scratch, self._call_id = scratch, call_id
+        self._operand_bytes = self._largest_bytes = 0
+
+    def add_upload(self, upload: Upload) -> None:
+        if isinstance(upload.content, Path):
+            self.add(upload.content.stat().st_size * (_JSON_GROWTH if json_text.opening(upload.head) else _COPIES))
+
+    def add_stored(self, nbytes: int) -> None:
+        self.add(_COPIES * nbytes)
+
+    def add(self, nbytes: int) -> None:
+        self._operand_bytes += nbytes
+        self._reserve()
+
+    def expect_array(self, nbytes: int) -> None:
+        if nbytes > self._largest_bytes:
+            self._largest_bytes = nbytes
+            self._reserve()
+
+    def _reserve(self) -> None:
+        if (estimate := self._operand_bytes + _COPIES * self._largest_bytes) > self._granted_bytes:
+            self._supervisor.reserve_memory(estimate)
+            self._granted_bytes = estimate
+
+    def new_path(self, nbytes: int) -> Path:
+        """For a scratch file with this much data and a header."""
+        self._supervisor.reserve_scratch(nbytes + _HEADER_BYTES)
+        return new_file(self._scratch / self._call_id)
+
+    def open(self, path: Path, nbytes: int) -> BinaryIO:
+        """A file from `new_path(nbytes)` that reserves more space if it outgrows that, as text may."""
+        return io.BufferedWriter(_CountedFile(path, nbytes + _HEADER_BYTES, self._supervisor.reserve_scratch))
+
+
+@dataclass(frozen=True)
+class ReservingBudget(Budget):
+    allowance: Allowance
+
+    def check(self, nbytes: int, what: str) -> None:
+        super().check(nbytes, what)
+        self.allowance.expect_array(nbytes)
+
+
+class _CountedFile(io.FileIO):
+    def __init__(self, path: Path, reserved_bytes: int, reserve: Callable[[int], None]) -> None:
+        super().__init__(path, "w")
+        self._reserved_bytes, self._reserve = reserved_bytes, reserve
+
+    def write(self, data: Any, /) -> int:
+        if (lacking := self.tell() + memoryview(data).nbytes - self._reserved_bytes) > 0:
+            self._reserve(more := max(lacking, self._reserved_bytes // 8))
+            self._reserved_bytes += more
+        return super().write(data)
