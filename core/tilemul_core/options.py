@@ -2,15 +2,18 @@
 
 import cmath
 import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
 
 from .dtypes import DTypeName
 from .encoding import MAX_RANK, MAX_SIZE
+from .errors import InvalidOption
 
 MAX_REPEATS = 10_000_000
 MAX_FORMAT_LENGTH = 4096
+FILE_OPTIONS = ("member", "kind", "shape", "base")
 
 
 def _split_sizes(value: object) -> object:
@@ -72,6 +75,20 @@ class OperandOptions(Fields):
     """Cast the operand, which sets the working type."""
     format: Format | None = None
     """Convert the operand, and pin the kernel to this format."""
+    member: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """The tensor to take from a file that holds several."""
+    kind: Literal["tns", "smtx", "edges", "table"] | None = None
+    """What a file of bare numbers holds. The suffixes .tns, .smtx and .edges say it too."""
+    shape: Sizes | None = None
+    """The shape of an edge list or a .tns file, in place of the one that the file implies."""
+    base: Annotated[Count, Field(ge=0, le=1)] | None = None
+    """Whether the indices of an edge list or a .tns file start at 0 or at 1."""
+
+    def check_apply(self, what: str, applicable: Collection[str] = ()) -> None:
+        """Refuse an option about files that would have no effect on `what`."""
+        for name in FILE_OPTIONS:
+            if name not in applicable and getattr(self, name) is not None:
+                raise InvalidOption(f"this operand's {name} option does not apply to {what}; leave it out")
 
 
 class Options(Fields):

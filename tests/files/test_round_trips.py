@@ -10,11 +10,11 @@ from tilemul_core.budget import Budget
 from tilemul_core.convert import to_format
 from tilemul_core.dtypes import DTYPES
 from tilemul_core.errors import Damaged
-from tilemul_core.files import json_tensor, npz, stored
+from tilemul_core.files import json_tensor, npz, safetensors, stored
 from tilemul_core.reports import Description
 from tilemul_core.tensor import Tensor
 
-FORMATS = ["dense", "coo", "csr", "csc", "bsr:2x3", "bsr:3x4", "bcsc:3x4", "tiled:3x4"]
+FORMATS = ["dense", "coo", "csr", "csc", "bsr:2x3", "bsr:3x4", "bcsc:3x4", "tiled:3x4", "dcsr", "csf"]
 
 
 def sample(shape, format, dtype="float32"):
@@ -39,12 +39,14 @@ def contents(tensor):
     return tensor.shape, tensor.format, tensor.dtype, levels, tensor.values.tobytes()
 
 
-@pytest.fixture(params=["json", "npz", "stored"])
+@pytest.fixture(params=["json", "npz", "safetensors", "stored"])
 def round_trip(request, read, tmp_path):
     def round_trip(tensor):
         if request.param == "stored":
             return load(store(tensor, tmp_path), tensor)
-        {"json": json_tensor, "npz": npz}[request.param].write(buffer := io.BytesIO(), tensor, "{}")
+        {"json": json_tensor, "npz": npz, "safetensors": safetensors}[request.param].write(
+            buffer := io.BytesIO(), tensor, "{}"
+        )
         return read(json.loads(buffer.getvalue())["result"] if request.param == "json" else buffer.getvalue())
 
     return round_trip

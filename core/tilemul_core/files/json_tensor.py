@@ -13,6 +13,7 @@ from ..errors import InvalidTensor, NotAcceptable, quote
 from ..options import OperandOptions
 from ..tensor import Tensor
 from . import json_levels, json_text, scipy_keys
+from .extras import NO_EXTRAS, Extras
 from .json_numbers import to_array, to_lists
 from .keys import check_keys, encoding_named
 from .upload import Upload
@@ -30,6 +31,7 @@ def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
 
 def from_json(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
     """The tensor that a value from `json_text.parse` describes."""
+    options.check_apply("a tensor given as JSON")
     document = value if isinstance(value, dict) else {"data": value}
     dtype = dtype_named(document["dtype"]) if "dtype" in document else None
     wanted = dtype if dtype is not None or options.dtype is None else DTYPES[options.dtype]
@@ -71,12 +73,16 @@ def to_json(tensor: Tensor) -> dict[str, Any]:
     return {"format": tensor.format, "shape": tensor.shape, "dtype": name_of(tensor.dtype), **arrays}
 
 
-def write(file: BinaryIO, tensor: Tensor, report: str) -> None:
-    file.write(envelope(to_json(tensor), report))
+def write(file: BinaryIO, tensor: Tensor, report: str, extras: Extras = NO_EXTRAS) -> None:
+    file.write(envelope(to_json(tensor), report, extras))
 
 
-def envelope(result: Any, report: str) -> bytes:
-    return b'{"result":%b,"report":%b}' % (pydantic_core.to_json(result, inf_nan_mode="strings"), report.encode())
+def envelope(result: Any, report: str, extras: Extras = NO_EXTRAS) -> bytes:
+    """A reply's body. `result` is a JSON value, and each extra becomes a key beside it."""
+    assert not {"result", "report"}.intersection(extras)
+    values = {"result": result} | {name: to_json(tensor) for name, tensor in extras.items()}
+    text = pydantic_core.to_json(values, inf_nan_mode="strings")
+    return b"".join([memoryview(text)[:-1], b',"report":', report.encode(), b"}"])
 
 
 def _check_size(tensor: Tensor) -> None:

@@ -11,14 +11,19 @@ from ..errors import Malformed, quote
 
 MAX_NESTING = 32
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# Generous to the usual slips, such as {a: 1}, so that they get JSON's errors. A title like [Bai] or {x} is not JSON.
+_OPENING = re.compile(
+    r"""\[\s*(?:[-+.0-9"'\[\]{,/]|(?i:true|false|null|none|nan|inf|infinity)\b|\Z)|\{\s*(?:["'}/\\]|\w+\s*:|\Z)"""
+)
+_CITATION = re.compile(r"\[[0-9]+\][ \t]*[^\W\d]")
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)).difference(b"[{]}"))
 
 
 def opening(head: bytes) -> str | None:
     """The bracket with which a file starts, if it starts as a JSON list or object does."""
-    start = head[:1024].decode(json.detect_encoding(head), "replace").lstrip()[:8]
-    return start[0] if start.startswith(("[", "{")) and "\0" not in start else None
+    start = head[:1024].decode(json.detect_encoding(head), "replace").lstrip()
+    return start[0] if _OPENING.match(start) and not _CITATION.match(start) and "\0" not in start[:8] else None
 
 
 def parse(content: bytes | str) -> Any:

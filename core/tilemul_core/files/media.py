@@ -3,10 +3,14 @@
 JSON = "application/json"
 NPZ = "application/x-npz"
 NPY = "application/x-npy"
+SAFETENSORS = "application/x-safetensors"
+MATRIX_MARKET = "text/x-matrix-market"
 
 MEDIA_TYPES = {
     JSON: "The result and the report.",
     NPZ: "The result as numpy.load and scipy.sparse.load_npz read it. The report is also the member `report`.",
     NPY: "A dense result, as numpy.load reads it.",
+    SAFETENSORS: "The arrays of the .npz form, with its format, dtype and report as metadata.",
+    MATRIX_MARKET: "A matrix, as scipy.io.mmread reads it.",
 }
 """With their descriptions. Of those that a client likes equally, the first is sent."""

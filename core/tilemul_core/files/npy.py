@@ -15,6 +15,7 @@ from ..dtypes import BFLOAT16, Array, DType
 from ..errors import InvalidTensor, Malformed, NotAcceptable, quote
 from ..options import OperandOptions
 from ..tensor import Tensor
+from .extras import NO_EXTRAS, Extras, refuse_extras
 from .upload import Upload
 
 _TWO_BYTES = np.dtype("V2")  # How NumPy saves bfloat16.
@@ -74,7 +75,8 @@ def as_values(array: Array, dtype_name: str | None) -> Array:
     return array.view(BFLOAT16)
 
 
-def write(file: BinaryIO, tensor: Tensor, report: str) -> None:
+def write(file: BinaryIO, tensor: Tensor, report: str, extras: Extras = NO_EXTRAS) -> None:
+    refuse_extras(extras, ".npy")
     if not tensor.encoding.is_row_major:
         raise NotAcceptable(
             f".npy holds only dense arrays, and the result is {tensor.format}; "

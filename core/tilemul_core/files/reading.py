@@ -1,36 +1,128 @@
 """The one way from a file to a tensor."""
 
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from ..budget import Budget
 from ..errors import UnknownFile, quote
-from ..options import OperandOptions
+from ..options import FILE_OPTIONS, OperandOptions
 from ..tensor import Tensor
-from . import json_tensor, npy, npz
+from . import (
+    archives,
+    foreign,
+    harwell_boeing,
+    json_tensor,
+    matlab,
+    matrix_market,
+    npy,
+    npz,
+    safetensors,
+    smtx,
+    tables,
+    tns,
+)
 from .upload import Upload
 
-
-class Reader(Protocol):
-    """What the module of a file format provides."""
-
-    def recognises(self, upload: Upload) -> bool: ...
-
-    def read(self, upload: Upload, options: OperandOptions, budget: Budget) -> Tensor: ...
+_JSON_GROWTH = 32  # Parsed, the three bytes of "[]," take nearly a hundred.
 
 
-READERS: dict[str, Reader] = {".npy": npy, ".npz": npz, "JSON": json_tensor}
+@dataclass(frozen=True)
+class Reader:
+    name: str
+    read: Callable[[Upload, OperandOptions, Budget], Tensor]
+    options: tuple[str, ...] = ()
+    """Those of FILE_OPTIONS that apply."""
+    names: Callable[[Upload, Budget], list[str]] = lambda upload, budget: []
 
 
 def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
-    """The tensor in a file of any known format. `options` help to read it; they are not applied to it."""
-    tensor = reader_for(upload).read(upload, options, budget)
+    """The tensor in a file of any known format. `dtype` may help to read it; it and `format` are not applied."""
+    reader = reader_for(upload, options.kind)
+    options.check_apply(f"{upload!r}, which is read as {reader.name}", reader.options)
+    tensor = reader.read(upload, options, budget)
     budget.check(tensor.nbytes, "the tensor")
     return tensor
 
 
-def reader_for(upload: Upload) -> Reader:
-    for reader in READERS.values():
-        if reader.recognises(upload):
-            return reader
+def members(upload: Upload, budget: Budget) -> list[str]:
+    """The names of the tensors in a file that holds several, and otherwise none."""
+    reader = _by_content(upload)
+    names = [] if reader is None else reader.names(upload, budget)
+    return names if len(names) > 1 else []
+
+
+def reader_for(upload: Upload, kind: str | None = None) -> Reader:
+    if reader := _by_content(upload):
+        return reader
+    if advice := foreign.advice(upload.head):
+        raise UnknownFile(advice)
+    suffix = PurePosixPath(upload.name or "").suffix.lower()[1:]
+    if kind is not None or suffix in ("tns", "smtx", "edges"):
+        return _BY_KIND[kind or suffix]
+    if tables.has_numbers(upload):
+        return Reader("bare numbers", _ask_for_kind, FILE_OPTIONS)
     problem = f"starts with {quote(upload.head[:24])}" if upload.head else "is empty"
-    raise UnknownFile(f"{upload!r} {problem}; the formats that can be read are {', '.join(READERS)}")
+    raise UnknownFile(
+        f"{upload!r} {problem}; the formats that can be read are {', '.join(r.name for r in _BY_CONTENT.values())}, "
+        f"and numbers in text whose kind option is one of {', '.join(_BY_KIND)}"
+    )
+
+
+def _by_content(upload: Upload) -> Reader | None:
+    return next((reader for recognises, reader in _BY_CONTENT.items() if recognises(upload)), None)
+
+
+def _ask_for_kind(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
+    raise UnknownFile(
+        f"{upload!r} holds bare numbers, which could mean several things; set this operand's kind option (such as "
+        "a_kind) to table for a dense matrix, edges for `row column [value]`, tns for FROSTT or smtx for DLMC"
+    )
+
+
+def _inner(upload: Upload, budget: Budget, *refused: Callable[[Upload], bool]) -> Upload:
+    """A file that came out of another. It has escaped the limit on JSON, and could even hold itself."""
+    if any(recognises(upload) for recognises in refused):
+        raise UnknownFile(f"{upload!r} is an archive within an archive; unpack it")
+    if _by_content(upload) is _JSON:
+        budget.check(upload.size * _JSON_GROWTH, "parsing the packed JSON")
+    return upload
+
+
+def _inflated(upload: Upload, budget: Budget) -> Upload:
+    return _inner(archives.inflated(upload, budget), budget, archives.is_gzip)
+
+
+def _read_gzip(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
+    return read(_inflated(upload, budget), options, budget)
+
+
+def _read_tar(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
+    file = archives.Tar.of(upload).extract(options.member, budget)
+    if archives.is_gzip(file):
+        file = archives.inflated(file, budget)
+    file = _inner(file, budget, archives.is_gzip, archives.is_tar)
+    return read(file, options.model_copy(update={"member": None}), budget)
+
+
+_MEMBER, _INDICES = ("member",), ("kind", "shape", "base")
+_JSON = Reader("JSON", json_tensor.read)
+_BY_CONTENT: dict[Callable[[Upload], bool], Reader] = {
+    npy.recognises: Reader(".npy", npy.read),
+    npz.recognises: Reader(".npz", npz.read, _MEMBER, npz.names),
+    safetensors.recognises: Reader("safetensors", safetensors.read, _MEMBER, safetensors.names),
+    archives.is_gzip: Reader(
+        "gzip", _read_gzip, FILE_OPTIONS, lambda file, limit: members(_inflated(file, limit), limit)
+    ),
+    archives.is_tar: Reader("tar", _read_tar, FILE_OPTIONS, lambda file, _: list(archives.Tar.of(file).files)),
+    matlab.recognises: Reader("MATLAB", matlab.read, _MEMBER, matlab.names),
+    matrix_market.recognises: Reader("Matrix Market", matrix_market.read),
+    harwell_boeing.recognises: Reader("Harwell-Boeing", harwell_boeing.read, _MEMBER, harwell_boeing.names),
+    json_tensor.recognises: _JSON,
+}
+_BY_KIND = {
+    "tns": Reader("a FROSTT tensor", tns.read, _INDICES),
+    "smtx": Reader("a DLMC matrix", smtx.read, ("kind",)),
+    "edges": Reader("an edge list", tables.read_edges, _INDICES),
+    "table": Reader("a table", tables.read_table, ("kind",)),
+}

@@ -35,11 +35,17 @@ class Upload:
         with self.open() as file:
             return file.read(HEAD_BYTES)
 
-    def view(self) -> memoryview:
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    def view(self, start: int = 0, end: int | None = None) -> memoryview:
+        """These bytes, without a copy and without touching the others."""
         if isinstance(self.content, bytes):
-            return memoryview(self.content)
+            return memoryview(self.content)[start:end]
+        page = start - start % mmap.ALLOCATIONGRANULARITY
         with self.open() as file:
-            return mapped(file)
+            return mapped(file, page, None if end is None else end - page)[start - page :]
 
 
 def mapped(file: BinaryIO, offset: int = 0, length: int | None = None) -> memoryview:

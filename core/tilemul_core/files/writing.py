@@ -1,12 +1,21 @@
 """A result and its report, in each form that a reply can take."""
 
-from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from ..tensor import Tensor
-from . import json_tensor, media, npy, npz
+from . import json_tensor, matrix_market, media, npy, npz, safetensors
+from .extras import Extras
 
-Writer = Callable[[BinaryIO, Tensor, str], None]
-"""Takes the report as JSON text. If the form cannot hold the tensor, raises NotAcceptable before it writes a byte."""
 
-WRITERS: dict[str, Writer] = {media.JSON: json_tensor.write, media.NPZ: npz.write, media.NPY: npy.write}
+class Writer(Protocol):
+    def __call__(self, file: BinaryIO, tensor: Tensor, report: str, extras: Extras = ...) -> None:
+        """Takes the report as JSON text. If the form cannot hold it all, raises NotAcceptable before writing a byte."""
+
+
+WRITERS: dict[str, Writer] = {
+    media.JSON: json_tensor.write,
+    media.NPZ: npz.write,
+    media.NPY: npy.write,
+    media.SAFETENSORS: safetensors.write,
+    media.MATRIX_MARKET: matrix_market.write,
+}

@@ -1,0 +1,19 @@
+"""Named dense tensors that a reply carries beside its result."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from ..errors import NotAcceptable
+from ..tensor import Tensor
+from . import media
+
+Extras = Mapping[str, Tensor]
+NO_EXTRAS: Extras = MappingProxyType({})
+
+
+def refuse_extras(extras: Extras, form: str) -> None:
+    if extras:
+        raise NotAcceptable(
+            f"{form} holds one tensor, and this reply also has {', '.join(extras)}; "
+            f"accept {media.JSON}, {media.NPZ} or {media.SAFETENSORS}"
+        )
