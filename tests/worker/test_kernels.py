@@ -2,27 +2,40 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from oracle import sample, tensor
+from tilemul_core.dtypes import DTYPES
 from tilemul_worker.context import Context, Resources
 from tilemul_worker.jit import cpu as cpus
 from tilemul_worker.jit.compiler import assembly
 from tilemul_worker.spmm.copies import Copy, Transpose
 from tilemul_worker.spmm.driver import Driver
-from tilemul_worker.spmm.groups import MAX_HEIGHT, Grouping, group_rows
-from tilemul_worker.spmm.launch import bind
+from tilemul_worker.spmm.groups import Grouping, group_rows
+from tilemul_worker.spmm.heights import MAX_HEIGHT
+from tilemul_worker.spmm.launch import bind, micro_kernels
 from tilemul_worker.spmm.layout import Blocking, lay_out
 from tilemul_worker.spmm.panel_kernel import PanelKernel
 from tilemul_worker.spmm.plan import WHOLE, Plan
+from tilemul_worker.spmm.scheme import BFLOAT16_PAIRS, INT16_PAIRS, Scheme
+from tilemul_worker.spmm.strips import strips_for
 from tilemul_worker.spmm.vector_kernel import VectorKernel
 
 TARGETS = [cpus.AVX512, cpus.AVX2, cpus.NEON]
 WORKING_TYPES = ["float32", "float64", "complex64", "complex128", "int32", "int64"]
 EAGER = Grouping(gains=tuple(float(height**2) for height in range(MAX_HEIGHT + 1)))
+NARROW_SCHEMES = [
+    Scheme("float32", "float32", "float16"),
+    Scheme("float32", "float32", "bfloat16"),
+    BFLOAT16_PAIRS,
+    INT16_PAIRS,
+    Scheme("int32", "int8", "int8", 4),
+    Scheme("int32", "int8", "uint8", 4),
+]
 GUARD = 77
 
 
@@ -38,13 +51,16 @@ def every_height(rng, dtype):
     return (pattern * (sample(rng, pattern.shape, 1, dtype) + 4)).astype(dtype)
 
 
-def multiply(context, a, b, plan, grouping=EAGER, order="C"):
-    groups = group_rows(tensor(a, "csr"), grouping, len(a))
-    layout, size = lay_out(groups, a.shape, plan.blocking), len(a) * b.shape[1]
-    memory = context.empty([size + 64], a.dtype, "")
+def multiply(context, a, b, plan, grouping=EAGER, order="C", scheme=None):
+    scheme, size = scheme or Scheme.plain(a.dtype), len(a) * b.shape[1]
+    groups = [part.as_type(DTYPES[scheme.sparse], False) for part in group_rows(tensor(a, "csr"), grouping, len(a))]
+    layout = lay_out(groups, a.shape, plan.blocking, scheme.depth)
+    memory = context.empty([size + 64], DTYPES[scheme.total], "")
     memory[:] = GUARD
     c = memory[:size].reshape((len(a), b.shape[1]), order=order)
-    bind(layout, plan, np.asarray(b, order=order), c, context)()
+    kernels = micro_kernels(layout, plan, scheme, c, context)
+    launch = bind(layout, plan, kernels, np.asarray(b, DTYPES[scheme.dense], order=order), c, context)
+    launch.run()
     assert (memory[size:] == GUARD).all()
     return c, layout
 
@@ -75,6 +91,30 @@ def test_packing_and_transposing(context, rng, dtype):
         assert_array_equal(multiply(context, a, b, plan, Grouping(gains=(0, 0, 4)), order)[0], a @ b)
 
 
+@pytest.mark.parametrize("scheme", NARROW_SCHEMES, ids=lambda scheme: f"{scheme.dense}-{scheme.depth}")
+def test_narrow_types(context, rng, scheme):
+    if scheme.depth > 1 and scheme.sparse not in context.cpu.dot_products:
+        pytest.skip("this CPU has no such instruction")
+    a, lanes = every_height(rng, "int16"), context.cpu.lanes(4)
+    low, high = (0, 256) if scheme.dense == "uint8" else (-128, 128)
+    a = (a != 0) * rng.choice([-128, -3, 1, 127], a.shape)
+    packing = Plan(Blocking(7, 21, 9, 9), panel=4 * lanes, packs=True)
+    for columns, plan, order in [
+        (9 * lanes + 4, Plan(Blocking(WHOLE, WHOLE, 9, 9), prefetch=12), "C"),
+        (5 * lanes, packing, "F"),
+    ]:
+        b = rng.integers(low, high, (50, columns))
+        assert_array_equal(multiply(context, a, b, plan, Grouping(gains=(0, 0, 4)), order, scheme)[0], a @ b)
+
+
+def test_int16_pairs_without_vnni(context, rng):
+    if "int16" not in context.cpu.dot_products:
+        pytest.skip("this CPU has no such instruction")
+    context = Context(Resources(1 << 30, cpu=replace(context.cpu, dot_products=("int16",))))
+    a, b = every_height(rng, "int32") * -1000, rng.integers(-2000, 2000, (50, 70))
+    assert_array_equal(multiply(context, a, b, Plan(Blocking(16, 32, 9, 9)), Grouping(), "C", INT16_PAIRS)[0], a @ b)
+
+
 def test_prefetching_and_streaming(context, rng):
     a, b = every_height(rng, "float32"), sample(rng, (50, 128), 1, "float32")
     plan = Plan(Blocking(WHOLE, WHOLE, 9, 9), prefetch=12, streams=True)
@@ -92,12 +132,15 @@ def test_prefetching_and_streaming(context, rng):
     ids=lambda value: getattr(value, "isa", ""),
 )
 def test_each_target_compiles_to_its_own_vectors(cpu, instruction):
+    def panel(scheme, height, **settings):
+        return PanelKernel(scheme, height, strips_for(cpu, scheme, height, 134, WHOLE), **settings)
+
     for height in (1, 4):
-        strips = PanelKernel.strips(cpu, np.dtype("float32"), height, 133)
-        assert re.search(instruction, assembly(PanelKernel("float32", height, *strips, prefetch=8), cpu))
+        assert re.search(instruction, assembly(panel(Scheme.plain(DTYPES["float32"]), height, prefetch=8), cpu))
     others = [
-        PanelKernel("complex64", 2, 2, 1, True, skips_zeros=True),
-        PanelKernel("int64", 1, 8, 0, False, streams=True),
+        panel(Scheme.plain(DTYPES["complex64"]), 2, skips_zeros=True),
+        panel(Scheme.plain(DTYPES["int64"]), 1, streams=True),
+        panel(NARROW_SCHEMES[0], 1),
     ]
     for kernel in [
         *others,

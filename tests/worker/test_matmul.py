@@ -224,7 +224,7 @@ def test_a_stored_tensor_is_prepared_once_for_each_use(call, rng, monkeypatch):
         for fields, expected in uses:
             assert_array_equal(dense(call("matmul", **fields)[0]), expected)
         for name in ("fold_rows", "lay_out"):
-            monkeypatch.setattr(f"tilemul_worker.spmm.sparse.{name}", None)
+            monkeypatch.setattr(f"tilemul_worker.spmm.preparation.{name}", None)
 
 
 def test_the_report_counts_useful_work(call):

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from oracle import tensor
 from tilemul_worker import verify
-from tilemul_worker.spmm.launch import Launch
+from tilemul_worker.spmm.launch import bind
 
 
 @pytest.mark.parametrize(
@@ -13,14 +15,17 @@ def test_a_corrupted_product_fails(call, rng, monkeypatch, dtype, error):
     scale = 1000 if dtype == "int32" else 1
     a, b = ((scale * rng.standard_normal(shape)).astype(dtype) for shape in [(30, 40), (40, 8)])
     assert call("matmul", a=a, b=b, a_format="csr", verify=True)[1].verify.ok
-    run = Launch.__call__
 
-    def corrupting(launch):
-        run(launch)
-        _, _, c, *_ = launch.alive
-        c[17, 3] += error
+    def corrupting(layout, plan, kernels, b, c, context):
+        launch = bind(layout, plan, kernels, b, c, context)
 
-    monkeypatch.setattr(Launch, "__call__", corrupting)
+        def run():
+            launch.run()
+            c[17, 3] += error
+
+        return replace(launch, run=run)
+
+    monkeypatch.setattr("tilemul_worker.spmm.sparse.bind", corrupting)
     verdict = call("matmul", a=a, b=b, a_format="csr", verify=True)[1].verify
     assert not verdict.ok
     assert verdict.max_abs_error == (np.inf if np.isnan(error) else pytest.approx(abs(error), rel=0.01))

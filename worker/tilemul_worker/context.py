@@ -18,6 +18,7 @@ from tilemul_core.errors import Cancelled
 from .cache import Cache
 from .jit.compiler import Jit
 from .jit.cpu import Cpu, host_cpu
+from .jit.team import Team
 from .memory import Arena
 from .stopwatch import Stopwatch
 
@@ -35,6 +36,7 @@ class Resources:
         self.cache = Cache(max_tensor_bytes // 4)
         self.arena = Arena(min(max_tensor_bytes, _MAX_IDLE_BYTES))
         self.helpers = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="kernel")  # Started as needed.
+        self.team = Team(self.jit)
         threadpool_limits(1, user_api="blas")  # BLAS's own threads would change the bits.
 
 

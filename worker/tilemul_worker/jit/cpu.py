@@ -1,5 +1,6 @@
 """The CPU as data: all that the generators and the planner know of a machine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ class Cpu:
     name: str
     features: str
     has_fma: bool = True
+    dot_products: tuple[str, ...] = ()
+    """The element types that it multiplies and sums into 32-bit lanes with one instruction."""
     # Where the system does not say: what most cores of the last ten years have at least.
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
@@ -28,7 +31,8 @@ class Cpu:
 
     def shaped_like(self, other: "Cpu") -> "Cpu":
         """This CPU, running code tiled for another's registers. LLVM splits the vectors that are too wide."""
-        return replace(self, isa=other.isa, vector_bytes=other.vector_bytes, vector_registers=other.vector_registers)
+        shaped = replace(self, isa=other.isa, vector_bytes=other.vector_bytes, vector_registers=other.vector_registers)
+        return shaped if other.vector_bytes <= self.vector_bytes else replace(shaped, dot_products=())
 
 
 AVX512 = Cpu("avx512", 64, 32, "x86_64-unknown-linux-gnu", "x86-64-v4", "")
@@ -52,10 +56,19 @@ def host_cpu() -> Cpu:
         triple=triple,
         name=llvm.get_host_cpu_name(),
         features=features.flatten(),
+        dot_products=_dot_products(family, features),
         l1_bytes=sizes.get(1, family.l1_bytes),
         l2_bytes=sizes.get(2, family.l2_bytes),
         l3_bytes=sizes.get(3, family.l3_bytes),
     )
+
+
+def _dot_products(family: Cpu, features: Mapping[str, bool]) -> tuple[str, ...]:
+    needs = {
+        "avx512": {"int16": "avx512bw", "int8": "avx512vnni", "bfloat16": "avx512bf16"},
+        "avx2": {"int16": "avx2", "int8": "avxvnni"},
+    }
+    return tuple(dtype for dtype, feature in needs.get(family.isa, {}).items() if features.get(feature))
 
 
 def _cache_sizes() -> dict[int, int]:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, TypeVar
 
+from tilemul_core.dtypes import Array
+
 from .builder import I64, POINTER, Builder, Value
 
 Record = TypeVar("Record", bound=NamedTuple)
@@ -9,6 +11,10 @@ Record = TypeVar("Record", bound=NamedTuple)
 
 class Address(int):
     """Marks a field that generated code reads as a pointer."""
+
+
+def address_of(array: Array) -> Address:
+    return Address(array.ctypes.data)
 
 
 class Fields:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..jit.builder import I32, I64, Builder, Value, vector
+from ..jit.builder import I32, I64, Builder, Value, integer, vector
 from ..jit.cpu import CACHE_LINE, Cpu
 from .records import COPY_PARAMETERS
 
@@ -12,7 +12,7 @@ _ROWS_AHEAD = 8
 
 @dataclass(frozen=True)
 class Copy:
-    """target[i, j] = source[i, j]. The target's rows have room for whole vectors."""
+    """target[i, j] = source[i, j]. Rows are whole 32-bit words, and the target's have room for whole vectors."""
 
     itemsize: int
 
@@ -64,27 +64,28 @@ class Transpose:
                 block(i, j)
         with b.loop(0, rows) as i, b.loop(b.select(i < whole_rows, whole_columns, 0), columns, name="j") as j:
             element_in, element_out = addresses(i, j)
-            b.store(element_out, b.load(element_in, vector(I32, self.itemsize // 4)))
+            b.store(element_out, b.load(element_in, integer(8 * self.itemsize)))
         return b.finish()
 
     def _columns(self, b: Builder, source: Value, stride: Value, cpu: Cpu) -> list[Value]:
         """16 bytes from each of a vector's worth of rows, as one vector per column."""
         width, groups = _LANE_BYTES // self.itemsize, cpu.vector_bytes // _LANE_BYTES
-        piece = vector(I32, 4) if self.itemsize == 4 else vector(I64, 2)
+        piece = vector(I64, 2) if width == 1 else vector(integer(8 * self.itemsize), width)
         # Vector r holds rows r, r + width, ... in its 16-byte lanes. Interleaving then transposes each lane.
         vectors = [
             b.concatenate([b.load(source + stride * (group * width + row), piece) for group in range(groups)])
             for row in range(width)
         ]
-        half, lanes = width // 2, width * groups
+        half = width // 2
         for _ in range(width.bit_length() - 1):
-            vectors = [
-                b.shuffle(
-                    vectors[pair],
-                    [lane // width * width + start + lane % width // 2 + lane % 2 * lanes for lane in range(lanes)],
-                    vectors[pair + half],
-                )
-                for pair in range(half)
-                for start in (0, half)
-            ]
+            vectors = [mixed for pair in range(half) for mixed in interleave(b, vectors[pair], vectors[pair + half])]
         return vectors
+
+
+def interleave(b: Builder, left: Value, right: Value) -> list[Value]:
+    """The elements of the low halves of each 16 bytes by turns, and those of the high halves."""
+    lanes, width = left.type.count, 8 * _LANE_BYTES // left.type.element.width
+    return [
+        b.shuffle(left, [i // width * width + start + i % width // 2 + i % 2 * lanes for i in range(lanes)], right)
+        for start in (0, width // 2)
+    ]

@@ -13,8 +13,10 @@ from tilemul_core.dtypes import INT64, Array, DType
 from tilemul_core.passes import compiled
 from tilemul_core.tensor import Tensor, frozen
 
-MAX_HEIGHT = 6
+from .heights import MAX_HEIGHT, block_heights, find_heights, mark_shared
+
 ADDS = -1
+_INT32 = np.dtype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +34,12 @@ class Groups:
 
     @staticmethod
     def of(height: int, rows: Array, opens_at: Array, bounds: Array, columns: Array, values: Array) -> "Groups":
-        rows, opens_at, bounds = (frozen(array, INT64) for array in (rows, opens_at, bounds))
-        return Groups(height, rows, opens_at, bounds, frozen(columns, np.dtype(np.int32)), frozen(values, values.dtype))
+        rows, opens_at, columns = (frozen(array, _INT32) for array in (rows, opens_at, columns))
+        return Groups(height, rows, opens_at, frozen(bounds, INT64), columns, frozen(values, values.dtype))
 
     def as_type(self, dtype: DType, absolute: bool) -> "Groups":
+        if dtype == self.values.dtype and not absolute:
+            return self
         values = self.values.astype(dtype, copy=False)
         return replace(self, values=frozen(abs(values) if absolute else values, dtype))
 
@@ -56,111 +60,84 @@ class Grouping:
 
 def group_rows(csr: Tensor, grouping: Grouping, batch_rows: int) -> list[Groups]:
     """Groups with the columns that all their rows have, tallest first, and single rows with what is left."""
-    bounds, columns = csr.levels[1].positions, csr.levels[1].coordinates
+    (count, inner), bounds, columns = csr.shape, csr.levels[1].positions, csr.levels[1].coordinates
     # An empty row takes a neighbour's first column, so that it opens no stage of its own.
-    opens_at = columns.take(bounds[:-1], mode="clip") if len(columns) else np.zeros(csr.shape[0], INT64)
-    rows = Groups.of(1, np.arange(csr.shape[0]), opens_at, bounds, columns, csr.values)
+    opens_at = columns.take(bounds[:-1], mode="clip") if len(columns) else np.zeros(count, _INT32)
+    rows = Groups.of(1, np.arange(count, dtype=_INT32), opens_at, bounds, columns, csr.values)
+    found = None
     if grouping.block_rows:
-        heights = np.tile(_block_heights(batch_rows, grouping.block_rows), csr.shape[0] // batch_rows)
-        return _split(rows, heights, np.diff(bounds))
-    if grouping.gains:
-        heights, shared, saved = _choose_heights(rows.bounds, rows.columns, np.array(grouping.gains), grouping.overhead)
-        worth = grouping.least_gain * len(columns) + grouping.overhead * csr.shape[0] / 4
-        if saved.sum() > worth:
-            return _split(rows, np.where(saved[heights] > worth / 8, heights, 1), shared)
-    return [rows]
+        heights = np.tile(block_heights(batch_rows, grouping.block_rows), count // batch_rows)
+        found = heights, np.diff(bounds).astype(_INT32)
+    elif grouping.gains:
+        found = find_heights(bounds, columns, inner, grouping.gains, grouping.overhead, grouping.least_gain)
+    return [rows] if found is None else _split(rows, inner, *found)
 
 
-def _block_heights(rows: int, block_rows: int) -> Array:
-    """At each row that starts a group, its height; 0 elsewhere. A block is cut into groups of near equal height."""
-
-    def one_block(size: int) -> Array:
-        count = -(-size // MAX_HEIGHT)
-        cuts, heights = np.arange(count + 1) * size // max(count, 1), np.zeros(size, INT64)
-        heights[cuts[:-1]] = np.diff(cuts)
-        return heights
-
-    whole, rest = divmod(rows, min(block_rows, rows))
-    return np.append(np.tile(one_block(min(block_rows, rows)), whole), one_block(rest))
-
-
-def _split(rows: Groups, heights: Array, shared: Array) -> list[Groups]:
+def _split(rows: Groups, inner: int, heights: Array, shared: Array) -> list[Groups]:
     """`shared` is the number of columns that each group's rows have in common."""
-    if heights.max() == 1:
-        return [rows]
-    lengths, leftover, parts = np.diff(rows.bounds), np.ones(len(rows.columns), bool), []
-    grouped = np.zeros(len(lengths), bool)
-    for height in np.unique(heights[heights > 1])[::-1].tolist():
-        first = np.flatnonzero(heights == height)
-        members = first[:, None] + np.arange(height)
-        bounds = np.append(0, np.cumsum(shared[first]))
-        sources = _shared_positions(rows.bounds, rows.columns, first, height, bounds[-1])
-        leftover[sources], grouped[members] = False, True
-        lengths[members] -= shared[first, None]
-        opens_at = rows.opens_at[members].min(axis=1)
-        parts.append(Groups.of(height, first, opens_at, bounds, rows.columns[sources[::height]], rows.values[sources]))
-    rest = np.flatnonzero(~grouped | (lengths > 0))
-    if len(rest):
-        opens_at, bounds = np.where(grouped[rest], ADDS, rows.opens_at[rest]), np.append(0, np.cumsum(lengths[rest]))
-        parts.append(Groups.of(1, rest, opens_at, bounds, rows.columns[leftover], rows.values[leftover]))
+    sizes = _sizes(rows.bounds, heights, shared)
+    ends = np.cumsum(sizes, axis=1)
+    first_rows, opens_at, lengths = np.empty((3, ends[0, -1]), _INT32)
+    columns, sources = np.empty(ends[1, -1], _INT32), np.empty(ends[2, -1], INT64)
+    source, target = (rows.bounds, rows.columns, rows.opens_at), (first_rows, opens_at, lengths, columns, sources)
+    _distribute(source, heights, shared, np.zeros(inner, INT64), ends - sizes, target)
+    values, parts = rows.values.take(sources), []
+    for height in np.flatnonzero(sizes[0])[::-1].tolist():
+        groups, entries, held = map(slice, ends[:, height - 1], ends[:, height])
+        bounds = np.append(0, np.cumsum(lengths[groups]))
+        parts.append(Groups.of(height, first_rows[groups], opens_at[groups], bounds, columns[entries], values[held]))
     return parts
 
 
 @compiled
-def _choose_heights(bounds: Array, columns: Array, gains: Array, overhead: float) -> tuple[Array, Array, Array]:
-    """Greedily, for each row that starts a group, the height that saves most per row and the columns it shares.
-
-    Also what all the groups of each height save.
-    """
-    count = len(bounds) - 1
-    heights, shared = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    totals, longest = np.zeros(len(gains)), 0
-    for row in range(count):
-        longest = max(longest, bounds[row + 1] - bounds[row])
-    common = np.empty(longest, np.int32)
-    row = 0
-    while row < count:
-        size = bounds[row + 1] - bounds[row]
-        for k in range(size):
-            common[k] = columns[bounds[row] + k]
-        heights[row], best = 1, 0.0
-        for height in range(2, min(len(gains) - 1, count - row) + 1):
-            p, end, k, kept = bounds[row + height - 1], bounds[row + height], 0, 0
-            while k < size and p < end:
-                mine, theirs = common[k], columns[p]
-                common[kept] = mine
-                kept += mine == theirs
-                k += mine <= theirs
-                p += theirs <= mine
-            size = kept
-            saved = size * gains[height]
-            for member in range(row, row + height):
-                saved -= overhead * (bounds[member + 1] - bounds[member] > size)
-            if saved > best * height:
-                heights[row], shared[row], best = height, size, saved / height
-            if size == 0:
-                break
-        totals[heights[row]] += best * heights[row]
-        row += heights[row]
-    return heights, shared, totals
+def _sizes(bounds: Array, heights: Array, shared: Array) -> Array:
+    """The groups, columns and values of each height."""
+    sizes, row = np.zeros((3, MAX_HEIGHT + 1), np.int64), 0
+    while row < len(heights):
+        height = heights[row]
+        common = shared[row] if height > 1 else bounds[row + 1] - bounds[row]
+        sizes[0, height] += 1
+        sizes[1, height] += common
+        sizes[2, height] += common * height
+        for member in range(row, row + height):
+            rest = bounds[member + 1] - bounds[member] - common
+            sizes[0, 1] += rest > 0
+            sizes[1, 1] += rest
+            sizes[2, 1] += rest
+        row += height
+    return sizes
 
 
 @compiled
-def _shared_positions(bounds: Array, columns: Array, first_rows: Array, height: int, total: int) -> Array:
-    """For each shared column of each group, its position in each of the group's rows."""
-    sources, cursors, filled = np.empty(total * height, np.int64), np.empty(height, np.int64), 0
-    for row in first_rows:
-        for member in range(height):
-            cursors[member] = bounds[row + member]
-        for p in range(bounds[row], bounds[row + 1]):
-            in_all = True
+def _distribute(
+    source: tuple[Array, ...], heights: Array, shared: Array, marks: Array, cursors: Array, target: tuple[Array, ...]
+) -> None:
+    """Fill each height's share of the target arrays, from its `cursors` on. `sources` says where each value lies."""
+    (bounds, columns, first_columns), (rows, opens_at, lengths, new_columns, sources) = source, target
+    row = 0
+    while row < len(heights):
+        height, opens = heights[row], first_columns[row]
+        common = shared[row] if height > 1 else bounds[row + 1] - bounds[row]
+        group, entry, value = cursors[0, height], cursors[1, height], cursors[2, height]
+        cursors[0, height], cursors[1, height], cursors[2, height] = group + 1, entry + common, value + common * height
+        if bounds[row + height] - bounds[row] > common * height:
             for member in range(height):
-                end = bounds[row + member + 1]
-                while cursors[member] < end and columns[cursors[member]] < columns[p]:
-                    cursors[member] += 1
-                in_all = in_all and cursors[member] < end and columns[cursors[member]] == columns[p]
-            if in_all:
-                for member in range(height):
-                    sources[filled + member] = cursors[member]
-                filled += height
-    return sources
+                mark_shared(bounds, columns, marks, row, member)
+        for member in range(height):
+            start, end = bounds[row + member], bounds[row + member + 1]
+            opens, taken = min(opens, first_columns[row + member]), 0
+            if end - start > common:
+                single = cursors[0, 1]
+                rows[single], opens_at[single], lengths[single] = row + member, ADDS, end - start - common
+                cursors[0, 1] += 1
+            for p in range(np.uint64(start), np.uint64(end)):
+                if end - start == common or marks[np.uint64(columns[p])] == row * MAX_HEIGHT + height:
+                    new_columns[np.uint64(entry + taken)] = columns[p]
+                    sources[np.uint64(value + taken * height + member)] = p
+                    taken += 1
+                else:
+                    new_columns[cursors[1, 1]], sources[cursors[2, 1]] = columns[p], p
+                    cursors[1, 1] += 1
+                    cursors[2, 1] += 1
+        rows[group], opens_at[group], lengths[group] = row, opens, common
+        row += height

@@ -23,11 +23,13 @@ def integer_product(multiplier: Multiplier, terms: int) -> Product:
 
     def run() -> Array:
         # The wrapped sum is right modulo 2**64. So it is right if it lies near an estimate that is itself near the sum.
-        result, estimated = wrapping.run(), estimate.run()
-        wrong = (abs(estimated - result) >= 2.0**62) | (scale.run() * ((terms + 2) * 2.0**-52) >= 2.0**62)
+        result, estimated, error = wrapping.run(), estimate.run(), scale.run() * ((terms + 2) * 2.0**-52)
+        wrong = (abs(estimated - result) >= 2.0**62) | (error >= 2.0**62)
         if wrong.any():
             index = np.unravel_index(wrong.argmax(), wrong.shape)
             where = [int(number) for number in index]
+            if error[index] >= 2.0**62:
+                raise DoesNotFit(f"a term of the sum at {where} overflows int64 by far; {_WAY_OUT}")
             raise DoesNotFit(f"the sum at {where}, about {estimated[index]:.4g}, overflows int64; {_WAY_OUT}")
         return result
 

@@ -2,105 +2,119 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from tilemul_core.dtypes import INT64, Array, name_of
+from tilemul_core.dtypes import INT64, Array
 
 from ..context import Context
 from ..jit.compiler import Description
-from ..jit.record import Address
+from ..jit.cpu import CACHE_LINE
+from ..jit.record import Address, address_of
+from ..jit.team import MAX_THREADS
 from .copies import Copy, Transpose
 from .driver import Driver
-from .groups import MAX_HEIGHT
+from .heights import MAX_HEIGHT
 from .layout import Layout
 from .panel_kernel import PanelKernel
 from .plan import Plan
 from .records import Task
+from .scheme import Scheme
+from .strips import strips_for
 from .vector_kernel import VectorKernel
 
-_WORK_PER_THREAD = 400_000  # In vector multiply-adds: about twice the time that it takes to wake a thread.
+_WORK_PER_THREAD = 25_000  # In vector multiply-adds: about what it costs the caller to wake a thread.
+_TASKS_PER_THREAD = 4  # So that a thread that is held up can leave some of its work to the others.
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """Calling it computes c = a @ b."""
-
-    tasks: list[Callable[[], object]]
-    context: Context
-    alive: tuple[object, ...]
+    run: Callable[[], None]
+    """Computes c = a @ b."""
+    threads: int
+    alive: list[object]
     """Everything whose address the tasks hold."""
 
-    def __call__(self) -> None:
-        self.context.in_parallel(self.tasks)
+
+def micro_kernels(
+    layout: Layout, plan: Plan, scheme: Scheme, c: Array, context: Context, skips_zeros: bool = False
+) -> dict[int, Description]:
+    """The kernel for each height of the layout."""
+    cpu, columns = context.cpu, c.shape[1]
+    if columns == 1:
+        return {height: VectorKernel(scheme.total, height, skips_zeros) for height in layout.heights}
+    aligned = c.flags.c_contiguous and c.strides[0] % cpu.vector_bytes == 0 and address_of(c) % cpu.vector_bytes == 0
+    settings = plan.prefetch, plan.streams and aligned and columns >= cpu.lanes(c.itemsize), skips_zeros
+    return {
+        height: PanelKernel(scheme, height, strips_for(cpu, scheme, height, columns, plan.panel), *settings)
+        for height in layout.heights
+    }
 
 
-def bind(layout: Layout, plan: Plan, b: Array, c: Array, context: Context, skips_zeros: bool = False) -> Launch:
-    """`b` and `c` are matrices of the layout's type, each in C or Fortran order."""
-    cpu, dtype, columns = context.cpu, b.dtype, b.shape[1]
+def bind(layout: Layout, plan: Plan, kernels: dict[int, Description], b: Array, c: Array, context: Context) -> Launch:
+    """`b` and `c` are matrices of the scheme's types, each in C or Fortran order."""
+    jit, columns = context.resources.jit, b.shape[1]
     alive: list[object] = [layout, b, c]
 
     def load(description: Description) -> int:
-        code = context.resources.jit.load(description, context.stopwatch)
-        alive.append(code)
+        alive.append(code := jit.load(description, context.stopwatch))
         return code.address
 
-    def scratch(rows: int) -> Address:
-        panel = context.empty([rows, packed_columns], dtype, "a packed panel")
-        alive.append(panel)
-        return Address(panel.ctypes.data)
+    b_transposed, c_transposed = not b.flags.c_contiguous, not c.flags.c_contiguous
+    packs, panel = columns > 1 and (plan.packs or b_transposed), min(plan.panel, columns)
+    addresses = np.zeros(MAX_HEIGHT + 1, INT64)
+    for height, kernel in kernels.items():
+        addresses[height] = load(kernel)
+    pack = load(Transpose(b.itemsize, False) if b_transposed else Copy(b.itemsize)) if packs else 0
+    unpack = load(Transpose(c.itemsize, True)) if c_transposed else 0
 
-    b_transposed, c_transposed = (not matrix.flags.c_contiguous for matrix in (b, c))
-    packs = columns > 1 and (plan.packs or b_transposed)
-    lanes = cpu.lanes(dtype.itemsize)
-    panel = min(plan.panel, columns)
-    packed_columns = -(-panel // lanes) * lanes
-    streams = plan.streams and not c_transposed and columns % lanes == 0 and c.ctypes.data % cpu.vector_bytes == 0
+    rereads_b = packs or plan.blocking.stage < b.shape[0]
+    threads, shares = _shares(layout, columns, panel, context.cpu.lanes(c.itemsize), rereads_b, context.threads)
+    chunk_rows = layout.chunk_rows.tolist()
+    packed_b_stride, packed_c_stride = (-(-panel * x.itemsize // CACHE_LINE) * CACHE_LINE for x in (b, c))
+    b_bytes = packs * min(plan.blocking.stage, b.shape[0]) * packed_b_stride
+    c_bytes = c_transposed * max(chunk_rows[x.stop] - chunk_rows[x.start] for x, _ in shares) * packed_c_stride
+    scratch = Address(0)
+    if b_bytes or c_bytes:
+        alive.append(panels := context.empty([threads, b_bytes + c_bytes], _BYTE, "the packed panels"))
+        scratch = address_of(panels)
 
-    kernels = np.zeros(MAX_HEIGHT + 1, INT64)
-    for height in layout.heights:
-        if columns == 1:
-            kernels[height] = load(VectorKernel(name_of(dtype), height, skips_zeros))
-        else:
-            strips = PanelKernel.strips(cpu, dtype, height, columns)
-            kernels[height] = load(PanelKernel(name_of(dtype), height, *strips, plan.prefetch, streams, skips_zeros))
-    pack = load(Transpose(dtype.itemsize, False) if b_transposed else Copy(dtype.itemsize)) if packs else 0
-    unpack = load(Transpose(dtype.itemsize, True)) if c_transposed else 0
-    driver = context.resources.jit.load(Driver(), context.stopwatch)
-
-    b_strides, c_strides = (_strides(matrix) for matrix in (b, c))
-    tasks = []
-    for chunks, dense_columns in _shares(layout, columns, panel, lanes, context.threads):
-        first_row, end_row = int(layout.chunk_rows[chunks.start]), int(layout.chunk_rows[chunks.stop])
-        tasks.append(
-            Task(
-                steps=Address(layout.steps.ctypes.data),
-                step_count=len(layout.steps),
-                first_chunk=chunks.start,
-                end_chunk=chunks.stop,
-                first_row=first_row,
-                row_count=end_row - first_row,
-                kernels=Address(kernels.ctypes.data),
-                columns=len(dense_columns),
-                panel=panel,
-                b=Address(b.ctypes.data + dense_columns.start * b_strides[1]),
-                b_row_stride=b_strides[0],
-                b_column_stride=b_strides[1],
-                c=Address(c.ctypes.data + dense_columns.start * c_strides[1]),
-                c_row_stride=c_strides[0],
-                c_column_stride=c_strides[1],
-                pack=pack,
-                pack_transposes=b_transposed,
-                packed_b=scratch(min(plan.blocking.stage, b.shape[0])) if packs else Address(0),
-                unpack=unpack,
-                packed_c=scratch(end_row - first_row) if c_transposed else Address(0),
-                packed_stride=packed_columns * dtype.itemsize,
-            )
+    (b_row, b_column), (c_row, c_column) = _strides(b), _strides(c)
+    steps, table, b_start, c_start = address_of(layout.steps), address_of(addresses), address_of(b), address_of(c)
+    records = [
+        Task(
+            steps=steps,
+            step_count=len(layout.steps),
+            first_chunk=chunks.start,
+            end_chunk=chunks.stop,
+            first_row=chunk_rows[chunks.start],
+            row_count=chunk_rows[chunks.stop] - chunk_rows[chunks.start],
+            kernels=table,
+            streams=plan.streams,
+            columns=len(dense_columns),
+            panel=panel,
+            b=Address(b_start + dense_columns.start * b_column),
+            b_row_stride=b_row,
+            b_column_stride=b_column,
+            c=Address(c_start + dense_columns.start * c_column),
+            c_row_stride=c_row,
+            c_column_stride=c_column,
+            pack=pack,
+            pack_transposes=b_transposed,
+            packed_b=scratch,
+            packed_b_stride=packed_b_stride,
+            unpack=unpack,
+            packed_c=Address(scratch + b_bytes),
+            packed_c_stride=packed_c_stride,
+            scratch_bytes=b_bytes + c_bytes,
         )
-    table = np.array(tasks, INT64)
-    return Launch([partial(driver.call, task.ctypes.data) for task in table], context, (*alive, kernels, driver, table))
+        for chunks, dense_columns in shares
+    ]
+    tasks, driver = np.array(records, INT64), jit.load(Driver(), context.stopwatch)
+    alive += addresses, tasks, driver
+    return Launch(context.resources.team.runner(driver, tasks, threads, context.stopwatch), threads, alive)
 
 
 def _strides(matrix: Array) -> tuple[int, int]:
@@ -110,25 +124,19 @@ def _strides(matrix: Array) -> tuple[int, int]:
     return (columns * size, size) if matrix.flags.c_contiguous else (size, rows * size)
 
 
-def _shares(layout: Layout, columns: int, panel: int, lanes: int, threads: int) -> list[tuple[range, range]]:
-    """A range of chunks and a range of dense columns for each thread."""
-    work, chunks = int(layout.chunk_work[-1]), len(layout.chunk_rows) - 1
-    threads = max(1, min(threads, work * -(-columns // lanes) // _WORK_PER_THREAD))
-    if threads == 1:
-        return [(range(chunks), range(columns))]
-    # Threads that take different panels pack nothing twice, so cut the columns first, if that comes out even.
-    panels = -(-columns // panel)
-    across = max(
-        count
-        for count in range(1, threads + 1)
-        if threads % count == 0 and (count == 1 or columns % (count * panel) == 0 or panels >= 8 * count)
-    )
+def _shares(
+    layout: Layout, columns: int, panel: int, lanes: int, rereads_b: bool, threads: int
+) -> tuple[int, list[tuple[range, range]]]:
+    """The threads to use, and tasks for them: each a range of chunks and a range of dense columns."""
+    work, chunks, panels = int(layout.chunk_work[-1]), len(layout.chunk_rows) - 1, -(-columns // panel)
+    threads = min(threads, MAX_THREADS, chunks * panels, work * -(-columns // lanes) // _WORK_PER_THREAD)
+    if threads <= 1:
+        return 1, [(range(chunks), range(columns))]
+    # Tasks on different panels fetch nothing twice, so cut the columns first.
+    across = min(panels, threads * _TASKS_PER_THREAD)
+    down = -(-threads * (1 if rereads_b and threads % across == 0 else _TASKS_PER_THREAD) // across)
     column_cuts = [min(columns, panels * share // across * panel) for share in range(across + 1)]
-    targets = np.linspace(0, work, threads // across + 1)
     middles = (layout.chunk_work[:-1] + layout.chunk_work[1:]) / 2
-    chunk_cuts = np.unique(np.searchsorted(middles, targets)).tolist()
-    return [
-        (range(*chunk_range), range(*column_range))
-        for chunk_range in pairwise(chunk_cuts)
-        for column_range in pairwise(column_cuts)
-    ]
+    chunk_cuts = dict.fromkeys(middles.searchsorted([work * share / down for share in range(down + 1)]).tolist())
+    shares = [(range(*rows), range(*dense)) for dense in pairwise(column_cuts) for rows in pairwise(chunk_cuts)]
+    return min(threads, len(shares)), shares

@@ -7,15 +7,16 @@ Threads take whole chunks, so they cannot change it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tilemul_core.dtypes import INT64, Array, as_bits
-from tilemul_core.entries import sort_order
-from tilemul_core.levels import run_starts
 from tilemul_core.passes import compiled
 
-from .groups import ADDS, Groups
+from ..jit.record import address_of
+from . import segments
+from .groups import Groups
 from .records import Step
 
 MAX_PREFETCH = 64
@@ -33,121 +34,137 @@ class Blocking:
     """The most rows in a chunk."""
     window: int
     """Segments are sorted by length among this many rows."""
+    pieces: int = 64
+    """The rows are cut into at least about this many chunks, for threads to share."""
+
+
+class Part(NamedTuple):
+    """The segments of one height, in the arrays that `Step` describes."""
+
+    height: int
+    headers: Array
+    bounds: Array
+    columns: Array
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     steps: Array
-    """One `Step` in each row. It holds the addresses of `arrays`."""
-    arrays: tuple[Array, ...]
-    heights: tuple[int, ...]
+    """One `Step` in each row. It holds the addresses of the parts' arrays."""
+    parts: tuple[Part, ...]
     chunk_rows: Array
     """Chunk i has the rows from chunk_rows[i] up to chunk_rows[i + 1]."""
     chunk_work: Array
     """The work before each chunk, and at last the total."""
 
     @property
+    def heights(self) -> tuple[int, ...]:
+        return tuple(part.height for part in self.parts)
+
+    @property
+    def stored(self) -> int:
+        return sum(len(part.values) for part in self.parts)
+
+    @property
     def nbytes(self) -> int:
-        return self.steps.nbytes + sum(array.nbytes for array in self.arrays)
+        return self.steps.nbytes + sum(array.nbytes for part in self.parts for array in part[1:])
 
 
-def lay_out(parts: Sequence[Groups], shape: tuple[int, int], blocking: Blocking) -> Layout:
-    chunk_rows, chunk_work = _chunks(parts, shape[0], blocking.chunk)
-    tables, arrays = zip(*(_segments(groups, shape, chunk_rows, blocking) for groups in parts), strict=True)
-    steps = np.concatenate(tables)
-    step = Step(*steps.T)
-    steps = steps[np.lexsort((-step.height, step.chunk, step.stage_start))]
-    return Layout(steps, sum(arrays, ()), tuple(groups.height for groups in parts), chunk_rows, chunk_work)
+def lay_out(parts: Sequence[Groups], shape: tuple[int, int], blocking: Blocking, depth: int) -> Layout:
+    """`depth` is the scheme's."""
+    chunk_rows, chunk_work = _chunks(parts, shape[0], blocking)
+    pieces = [_segments(groups, shape[1], chunk_rows, blocking, depth) for groups in parts]
+    steps = np.concatenate([table for table, _ in pieces])
+    if len(steps) > 1:
+        step = Step(*steps.T)
+        steps = steps[np.lexsort((step.chunk, step.stage_start))]  # Stable, so the tallest stay first.
+    return Layout(steps, tuple(part for _, part in pieces), chunk_rows, chunk_work)
 
 
-_CHUNKS = 64
 _ROW_WORK = 4  # Storing a row of the result costs about as much as this many non-zeros.
 _MIN_CHUNK_WORK = 1024
 
 
-def _chunks(parts: Sequence[Groups], rows: int, max_rows: int) -> tuple[Array, Array]:
+def _chunks(parts: Sequence[Groups], rows: int, blocking: Blocking) -> tuple[Array, Array]:
     """Cuts between groups, with about equal work between them."""
-    work, may_cut = np.full(rows + 1, _ROW_WORK), np.ones(rows + 1, bool)
-    work[0] = 0
+    work = np.zeros(rows, INT64)
     for groups in parts:
-        work[groups.rows + 1] += np.diff(groups.bounds) * groups.height
-        for member in range(1, groups.height):
-            may_cut[groups.rows + member] = False
-    cuts = np.flatnonzero(may_cut)
-    before = np.cumsum(work)[cuts]
-    share = max(int(before[-1]) // _CHUNKS + 1, _MIN_CHUNK_WORK)
-    starts = run_starts(before // share, cuts // max_rows)
-    starts[-1] = True
-    return cuts[starts], before[starts]
+        _add_work(groups.rows, groups.bounds, groups.height, work)
+    total = _ROW_WORK * rows + sum(len(groups.values) for groups in parts)
+    share = max(-(-total // blocking.pieces), _MIN_CHUNK_WORK)
+    cuts = np.zeros((2, total // share + rows // blocking.chunk + 2), INT64)
+    count = _cut_rows(work, share, blocking.chunk, cuts)
+    return cuts[0, :count], cuts[1, :count]
 
 
-def _segments(
-    groups: Groups, shape: tuple[int, int], chunk_rows: Array, blocking: Blocking
-) -> tuple[Array, tuple[Array, ...]]:
-    owners, blocks, starts, lengths, adds = _cut(groups.bounds, groups.columns, groups.opens_at, blocking.block)
-    rows = groups.rows[owners]
-    chunks = (np.searchsorted(chunk_rows, groups.rows, side="right") - 1)[owners]
-    stages, blocks = np.divmod(blocks, blocking.stage // blocking.block)
-    windows = (rows - chunk_rows[chunks]) // blocking.window
-    keys = stages, chunks, blocks, windows, adds, lengths
-    order, _ = sort_order(keys, [int(key.max()) + 1 for key in keys], len(rows))
-    if order is not None:
-        stages, chunks, rows, starts, lengths, adds = (x[order] for x in (stages, chunks, rows, starts, lengths, adds))
-    headers, bounds = (2 * rows + adds).astype(np.uint32), np.append(0, np.cumsum(lengths))
-    columns, values = np.zeros(len(groups.columns) + MAX_PREFETCH, np.uint32), np.empty_like(groups.values)
-    _gather(groups.columns.view(np.uint32), starts, bounds, 1, columns)
-    _gather(
-        as_bits(groups.values).view(np.uint32),
-        starts,
-        bounds,
-        groups.height * values.itemsize // 4,
-        values.view(np.uint32),
+@compiled
+def _add_work(rows: Array, bounds: Array, height: int, work: Array) -> None:
+    """Each row's non-zeros, doubled. The lowest bit marks a row inside a group."""
+    for group in range(len(rows)):
+        for member in range(height):
+            work[rows[group] + member] += 2 * (bounds[group + 1] - bounds[group]) + (member > 0)
+
+
+@compiled
+def _cut_rows(work: Array, share: int, max_rows: int, cuts: Array) -> int:
+    count, before, next_work = 1, 0, share
+    for row in range(len(work)):
+        if (before >= next_work or row - cuts[0, count - 1] >= max_rows) and not work[row] & 1:
+            cuts[0, count], cuts[1, count], next_work = row, before, (before // share + 1) * share
+            count += 1
+        before += _ROW_WORK + (work[row] >> 1)
+    cuts[0, count], cuts[1, count] = len(work), before
+    return count + 1
+
+
+def _segments(groups: Groups, inner: int, chunk_rows: Array, blocking: Blocking, depth: int) -> tuple[Array, Part]:
+    firsts = groups.rows.searchsorted(chunk_rows.astype(groups.rows.dtype))
+    capacity, largest = segments.count_segments(groups.bounds, groups.columns, firsts, blocking.block)
+    headers, bounds = np.empty(capacity, np.uint32), np.empty(capacity + 1, INT64)
+    starts, lengths = np.empty(capacity, INT64), np.empty(capacity, np.int32)
+    steps = np.empty((3, min(capacity, len(firsts) * -(-inner // blocking.stage)) + 1), INT64)
+    step_count = segments.cut_segments(
+        (groups.rows, groups.opens_at, groups.bounds, groups.columns),
+        firsts,
+        (blocking.block, blocking.stage // blocking.block, blocking.window, depth),
+        np.empty((7, largest), INT64),
+        (headers, bounds, starts, lengths, steps),
     )
+    chunks, stages, first = steps[:, :step_count]
+    count = int(steps[2, step_count])
+    headers.resize(count, refcheck=False)
+    bounds.resize(count + 1, refcheck=False)
+    columns, values = _gathered(groups, starts[:count], lengths[:count], bounds, depth)
 
-    first = np.flatnonzero(run_starts(stages, chunks))
-    stage_start = stages[first] * blocking.stage
+    stage_start = stages * blocking.stage
     fields = {
-        "chunk": chunks[first],
+        "chunk": chunks,
         "stage_start": stage_start,
-        "stage_size": np.minimum(blocking.stage, shape[1] - stage_start),
+        "stage_size": np.minimum(blocking.stage, inner - stage_start),
         "height": groups.height,
-        "segments": np.diff(first, append=len(rows)),
-        "rows": headers.ctypes.data + first * headers.itemsize,
-        "bounds": bounds.ctypes.data + first * bounds.itemsize,
-        "columns": columns.ctypes.data,
-        "values": values.ctypes.data,
+        "segments": steps[2, 1 : step_count + 1] - first,
+        "rows": address_of(headers) + first * headers.itemsize,
+        "bounds": address_of(bounds) + first * bounds.itemsize,
+        "columns": address_of(columns),
+        "values": address_of(values),
     }
-    table = np.empty((len(first), len(fields)), INT64)
+    table = np.empty((step_count, len(fields)), INT64)
     for number, name in enumerate(Step._fields):
         table[:, number] = fields[name]
-    return table, (headers, bounds, columns, values)
+    return table, Part(groups.height, headers, bounds, columns, values)
 
 
-@compiled
-def _cut(bounds: Array, columns: Array, opens_at: Array, block: int) -> tuple[Array, Array, Array, Array, Array]:
-    """Each segment's group, block, start, length, and whether it adds to the result."""
-    capacity = len(opens_at)
-    for group in range(len(opens_at)):
-        start, end = bounds[group], bounds[group + 1]
-        if start < end:
-            capacity += min(end - start, columns[end - 1] // block - columns[start] // block + 1)
-    table, count = np.empty((5, capacity), np.int64), 0
-    for group in range(len(opens_at)):
-        p, end, adds = bounds[group], bounds[group + 1], opens_at[group] == ADDS
-        while p < end or not adds:
-            number, start = (columns[p] if adds else opens_at[group]) // block, p
-            while p < end and columns[p] < (number + 1) * block:
-                p += 1
-            table[0, count], table[1, count], table[2, count] = group, number, start
-            table[3, count], table[4, count] = p - start, adds
-            count, adds = count + 1, True
-    return table[0, :count], table[1, :count], table[2, :count], table[3, :count], table[4, :count]
-
-
-@compiled
-def _gather(source: Array, starts: Array, bounds: Array, words: int, target: Array) -> None:
-    """Copy each segment, of `words` words per column, from `starts` to `bounds`."""
-    for segment in range(len(starts)):
-        before, after = source[starts[segment] * words :], target[bounds[segment] * words :]
-        for word in range((bounds[segment + 1] - bounds[segment]) * words):
-            after[word] = before[word]
+def _gathered(groups: Groups, starts: Array, lengths: Array, bounds: Array, depth: int) -> tuple[Array, Array]:
+    entries, height, source = int(bounds[-1]), groups.height, groups.values
+    columns = np.empty(entries + MAX_PREFETCH, np.uint32)
+    columns[entries:] = 0
+    segments.gather(groups.columns.view(np.uint32), starts, lengths, bounds, 1, columns)
+    if depth > 1:
+        values = np.zeros(entries * height, source.dtype)
+        segments.pad_columns(columns, lengths, bounds)
+        segments.gather_packs(as_bits(source), starts, lengths, bounds, height, depth, as_bits(values))
+    else:
+        values, words = np.empty_like(source), height * source.itemsize // 4
+        segments.gather(source.view(np.uint32), starts, lengths, bounds, words, values.view(np.uint32))
+    return columns, values

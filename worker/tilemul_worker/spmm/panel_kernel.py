@@ -6,35 +6,21 @@ the strip of row k of b is loaded once and meets the segment's `height` values, 
 
 from dataclasses import dataclass
 
-from tilemul_core.dtypes import DType
-
 from ..jit.builder import Builder, Value, Variable
 from ..jit.cpu import CACHE_LINE, Cpu
 from ..jit.record import Fields
-from .arithmetic import Arithmetic
+from .arithmetic import Arithmetic, Widening
+from .dot_products import DotProducts
 from .records import KERNEL_PARAMETERS, Step
-
-MAX_VECTORS = 8
-_SUMS_IN_FLIGHT = 8  # Two multiply-adds start each cycle, and each takes four.
-
-
-def strip_vectors(cpu: Cpu, dtype: DType, height: int) -> int:
-    """The widest strip, a power of two, whose sums fit the registers beside the operands that they share."""
-    vectors, spare = MAX_VECTORS, 3 if dtype.kind == "c" else 1
-    while vectors > 1 and height * vectors + min(height, vectors) + spare > cpu.vector_registers:
-        vectors //= 2
-    return vectors
+from .scheme import Scheme
+from .strips import Strips
 
 
 @dataclass(frozen=True)
 class PanelKernel:
-    dtype: str
+    scheme: Scheme
     height: int
-    vectors: int
-    """In a whole strip; 0 if b is narrower than that."""
-    tail_vectors: int
-    """In the last strip of b, if it is narrower than the others."""
-    tail_is_masked: bool
+    strips: Strips
     prefetch: int = 0
     """How many columns ahead rows of b are fetched."""
     streams: bool = False
@@ -42,97 +28,143 @@ class PanelKernel:
     skips_zeros: bool = False
     """Whether a stored zero is kept from meeting an infinity."""
 
-    @staticmethod
-    def strips(cpu: Cpu, dtype: DType, height: int, columns: int) -> tuple[int, int, bool]:
-        """`vectors`, `tail_vectors` and `tail_is_masked` for a b with this many columns."""
-        lanes, vectors = cpu.lanes(dtype.itemsize), strip_vectors(cpu, dtype, height)
-        whole, tail = divmod(columns, vectors * lanes)
-        return vectors if whole else 0, -(-tail // lanes), tail % lanes != 0
-
     def generate(self, cpu: Cpu) -> str:
         return _Generator(self, cpu).generate()
 
 
+@dataclass(frozen=True)
+class _Strip:
+    """Where a strip starts in b, and the masks of its last load from b and its last store to c."""
+
+    dense: Value
+    vectors: int
+    load_mask: Value | None = None
+    store_mask: Value | None = None
+
+
 class _Generator:
     def __init__(self, kernel: PanelKernel, cpu: Cpu) -> None:
-        self.kernel, self.cpu, self.b = kernel, cpu, Builder(*KERNEL_PARAMETERS)
-        self.math = Arithmetic(self.b, kernel.dtype, cpu, kernel.skips_zeros)
-        self.lanes = cpu.lanes(self.math.itemsize)
+        self.kernel, self.b, scheme = kernel, Builder(*KERNEL_PARAMETERS), kernel.scheme
+        self.depth, self.lanes = scheme.depth, kernel.strips.lanes
+        if self.depth > 1:
+            self.math: Arithmetic = DotProducts(self.b, scheme, cpu)
+        elif scheme.dense != scheme.total:
+            self.math = Widening(self.b, scheme.dense, cpu, kernel.skips_zeros)
+        else:
+            self.math = Arithmetic(self.b, scheme.total, cpu, kernel.skips_zeros)
+        self.load_bytes = self.depth * self.lanes * scheme.dense_bytes
         address, self.dense, self.dense_stride, self.result, self.result_stride, self.width = self.b.arguments
         self.step = Fields(self.b, address, Step)
         self.columns, self.values = self.step.columns, self.step.values
 
     def generate(self) -> str:
-        b, kernel, itemsize = self.b, self.kernel, self.math.itemsize
-        rows, bounds, nbytes = self.step.rows, self.step.bounds, self.width * itemsize
-        strip_bytes = kernel.vectors * self.cpu.vector_bytes
-        whole = nbytes - nbytes % strip_bytes if kernel.vectors else nbytes * 0
-        mask = None
-        if kernel.tail_is_masked:
-            mask = b.first_lanes(self.width % self.lanes * self.math.parts, self.lanes * self.math.parts)
+        b, strips, itemsize = self.b, self.kernel.strips, self.math.itemsize
+        rows, bounds, dense_bytes = self.step.rows, self.step.bounds, self.kernel.scheme.dense_bytes
+        whole = self.width - self.width % (strips.vectors * self.lanes) if strips.vectors else self.width * 0
+        tail = self.tail(whole)
         with b.loop(0, self.step.segments, name="segment") as segment:
             header = b.load_index(rows, segment, 32)
             result, adds = self.result + (header >> 1) * self.result_stride, (header & 1) > 0
             start, end = b.load_index(bounds, segment), b.load_index(bounds, segment + 1)
-            if kernel.vectors:
-                with b.loop(0, whole, strip_bytes, name="strip") as offset:
-                    self.tile(self.dense + offset, result + offset, adds, start, end, [None] * kernel.vectors)
-            if kernel.tail_vectors:
-                with b.when(whole < nbytes):
-                    masks: list[Value | None] = [*[None] * (kernel.tail_vectors - 1), mask]
-                    self.tile(self.dense + whole, result + whole, adds, start, end, masks)
+            if strips.vectors:
+                with b.loop(0, whole, strips.vectors * self.lanes, name="strip") as column:
+                    strip = _Strip(self.dense + column * dense_bytes, strips.vectors)
+                    self.tile(strip, result + column * itemsize, adds, start, end)
+            if strips.tail_vectors:
+                with b.when(whole < self.width):
+                    self.tile(tail, result + whole * itemsize, adds, start, end)
         return b.finish()
 
-    def tile(
-        self, dense: Value, result: Value, adds: Value, start: Value, end: Value, masks: list[Value | None]
-    ) -> None:
-        b, vector_bytes = self.b, self.cpu.vector_bytes
-        places = [
-            (result + self.result_stride * row + vector * vector_bytes, mask)
-            for row in range(self.kernel.height)
-            for vector, mask in enumerate(masks)
-        ]
-        # A narrow tile has too few sums to hide the latency of each, so successive columns feed separate copies.
-        copies = min(4, max(1, _SUMS_IN_FLIGHT // len(places)))
-        sums = [[b.variable(self.math.zero(self.lanes)) for _ in places] for _ in range(copies)]
-        with b.when(adds):
-            for total, (address, mask) in zip(sums[0], places, strict=True):
-                total.set(b.load(address, self.math.type(self.lanes), mask))
-        if copies > 1:
-            unrolled_end = end - (end - start) % copies
-            with b.loop(start, unrolled_end, copies, name="p") as p:
-                for offset, copy in enumerate(sums):
-                    self.column(p + offset, dense, copy, masks)
-            start = unrolled_end
-        with b.loop(start, end, name="p") as p:
-            self.column(p, dense, sums[0], masks)
-        for (address, mask), first, *others in zip(places, *sums, strict=True):
-            value = sum((other.get() for other in others), first.get())
-            if self.kernel.streams:
-                b.stream(address, value, vector_bytes)
-            else:
-                b.store(address, value, mask)
+    def tail(self, column: Value) -> _Strip:
+        b, math, strips, dense_bytes = self.b, self.math, self.kernel.strips, self.kernel.scheme.dense_bytes
+        load_mask = store_mask = None
+        if strips.tail_is_masked:
+            store_mask = b.first_lanes(self.width % self.lanes * math.parts, self.lanes * math.parts)
+        if strips.tail_is_masked or strips.tail_vectors % self.depth:
+            words = self.width * dense_bytes % self.load_bytes // math.word_bytes
+            load_mask = b.first_lanes(words, self.load_bytes // math.word_bytes)
+        return _Strip(self.dense + column * dense_bytes, strips.tail_vectors, load_mask, store_mask)
 
-    def column(self, p: Value, dense: Value, sums: list[Variable], masks: list[Value | None]) -> None:
-        b, math, height, vector_bytes = self.b, self.math, self.kernel.height, self.cpu.vector_bytes
-        if self.kernel.prefetch:
-            ahead = dense + b.load_index(self.columns, p + self.kernel.prefetch, 32) * self.dense_stride
-            for line in range(0, len(masks) * vector_bytes, CACHE_LINE):
+    def tile(self, strip: _Strip, result: Value, adds: Value, start: Value, end: Value) -> None:
+        b, math, depth, height = self.b, self.math, self.depth, self.kernel.height
+        vectors, vector_bytes = -(-strip.vectors // depth) * depth, self.lanes * math.itemsize
+        places = [
+            [
+                (result + self.result_stride * row + vector * vector_bytes, mask)
+                for vector, mask in enumerate([*[None] * (strip.vectors - 1), strip.store_mask])
+            ]
+            for row in range(height)
+        ]
+        # With an offset in b, each row has one more sum, of the offset's products.
+        count = vectors + (math.offset(self.lanes) is not None)
+        copies = [
+            [[b.variable(math.zero(self.lanes)) for _ in range(count)] for _ in range(height)]
+            for _ in range(self.kernel.strips.copies)
+        ]
+
+        def add_result(sums: list[list[Variable]], first: bool) -> None:
+            with b.when(adds):
+                for row_sums, row_places in zip(sums, places, strict=True):
+                    for total, (address, mask) in zip(row_sums, row_places, strict=False):
+                        earlier = b.load(address, math.type(self.lanes), mask)
+                        total.set(earlier if first else total.get() + earlier)
+
+        if depth == 1:
+            add_result(copies[0], first=True)
+        self.accumulate(strip, copies, start, end)
+        sums = [[b.variable(total) for total in self.finished(row, vectors)] for row in zip(*copies, strict=True)]
+        if depth > 1:
+            add_result(sums, first=False)
+        for row_sums, row_places in zip(sums, places, strict=True):
+            for total, (address, mask) in zip(row_sums, row_places, strict=False):
+                if self.kernel.streams:
+                    b.stream(address, total.get(), vector_bytes)
+                else:
+                    b.store(address, total.get(), mask)
+
+    def accumulate(self, strip: _Strip, copies: list[list[list[Variable]]], start: Value, end: Value) -> None:
+        if len(copies) > 1:
+            unrolled_end = end - (end - start) % (len(copies) * self.depth)
+            with self.b.loop(start, unrolled_end, len(copies) * self.depth, name="p") as p:
+                for number, sums in enumerate(copies):
+                    self.column(p + number * self.depth, strip, sums)
+            start = unrolled_end
+        with self.b.loop(start, end, self.depth, name="p") as p:
+            self.column(p, strip, copies[0])
+
+    def finished(self, copies: tuple[list[Variable], ...], vectors: int) -> list[Value]:
+        """One row's sums as they are stored."""
+        sums = [sum((other.get() for other in others), first.get()) for first, *others in zip(*copies, strict=True)]
+        if len(sums) > vectors:
+            sums = [total - sums[-1] for total in sums[:-1]]
+        return [
+            total for at in range(0, vectors, self.depth) for total in self.math.in_order(sums[at : at + self.depth])
+        ]
+
+    def column(self, p: Value, strip: _Strip, sums: list[list[Variable]]) -> None:
+        b, math, height, depth = self.b, self.math, self.kernel.height, self.depth
+        loads = -(-strip.vectors // depth)
+
+        def dense_rows(first: Value) -> list[Value]:
+            return [strip.dense + b.load_index(self.columns, first + k, 32) * self.dense_stride for k in range(depth)]
+
+        for ahead in dense_rows(p + self.kernel.prefetch) if self.kernel.prefetch else []:
+            for line in range(0, loads * self.load_bytes, CACHE_LINE):
                 b.prefetch(ahead + line)
-        strip, values = (
-            dense + b.load_index(self.columns, p, 32) * self.dense_stride,
-            self.values + p * (height * math.itemsize),
-        )
+        rows, values = dense_rows(p), self.values + p * (height * math.itemsize // depth)
         # Load each operand at its first use, and finish with the longer side one by one, so that few stay live.
-        pairs = [(row, vector) for row in range(height) for vector in range(len(masks))]
-        if len(masks) > height:
+        pairs = [(row, load) for row in range(height) for load in range(loads)]
+        if loads * depth > height:
             pairs.sort(key=lambda pair: pair[1])
         broadcasts: dict[int, Value] = {}
-        loads: dict[int, Value] = {}
-        for row, vector in pairs:
+        loaded: dict[int, list[Value]] = {}
+        for row, load in pairs:
             if row not in broadcasts:
                 broadcasts[row] = math.broadcast(values + row * math.itemsize, self.lanes)
-            if vector not in loads:
-                loads[vector] = b.load(strip + vector * vector_bytes, math.type(self.lanes), masks[vector])
-            total = sums[row * len(masks) + vector]
-            total.set(math.multiply_add(broadcasts[row], loads[vector], total.get()))
+                if (offset := math.offset(self.lanes)) is not None:
+                    sums[row][-1].set(math.multiply_add(broadcasts[row], offset, sums[row][-1].get()))
+            if load not in loaded:
+                mask = strip.load_mask if load == loads - 1 else None
+                loaded[load] = math.dense_vectors([start + load * self.load_bytes for start in rows], self.lanes, mask)
+            for total, operand in zip(sums[row][load * depth :], loaded[load], strict=False):
+                total.set(math.multiply_add(broadcasts[row], operand, total.get()))

@@ -1,6 +1,6 @@
 """The cost model. It reads the pattern and the CPU, and times nothing, so one request always gets one plan.
 
-Costs are cycles per cache line of b or c. They were fitted on AMD Zen 3 (see docs/performance.md).
+Costs are cycles per cache line of b or c. They were fitted to measurements on AMD Zen 3 and Zen 5.
 """
 
 import math
@@ -8,24 +8,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from tilemul_core.dtypes import DType
-
 from ..jit.cpu import CACHE_LINE, Cpu
 from .groups import Grouping
 from .layout import Blocking
-from .panel_kernel import strip_vectors
 from .pins import Pin
 from .profile import PartProfile, Profile
+from .scheme import Scheme
+from .strips import MAX_VECTORS, strip_vectors
 
 WHOLE = 2**31
 """A size that no dimension reaches."""
 
-_LOAD, _L1_MISS, _L2_MISS, _L3_MISS = 1.25, 1.0, 1.7, 4.0
-_UPDATE = 2.5  # Loading and storing a line of c that is in L2.
+_LOAD = 0.6  # For each vector.
+_L1_MISS, _L2_MISS, _L3_MISS = 0.5, 1.7, 4.0
+_L1_STALL = 0.7  # The part of a miss in L1 that arithmetic does not hide.
+_ENTRY = 1.0  # Loading a column and its value, whatever the width.
+_UPDATE = 3.0  # Loading and storing a line of c that is in L2.
 _SEGMENT = 10.0  # Starting a segment, whatever its width.
 _PACK = 7.0
 _MAX_L3_BYTES = 32 << 20  # A larger L3 is shared by many cores.
 _PREFETCH_COLUMNS = 12
+_USES_PER_FETCH = 24
 
 
 @dataclass(frozen=True)
@@ -39,55 +42,71 @@ class Plan:
     streams: bool = False
 
 
-def choose_grouping(pin: Pin, columns: int) -> Grouping:
+def plain_plan(pin: Pin) -> Plan:
+    """For a vector, which fits the caches or is past their help, and for a product too small to repay a study."""
+    return Plan(_pinned(Blocking(WHOLE, WHOLE, 1024, WHOLE), pin))
+
+
+def choose_grouping(pin: Pin, scheme: Scheme, cpu: Cpu) -> Grouping:
     if pin.block_rows or pin.single_rows:
         return Grouping(block_rows=pin.block_rows)
     # A row alone loads a vector of b for each multiply-add, and a group loads it once for all its rows. A group of
     # five or six has less room for anything else in the registers, so it must be clearly better than one of four.
-    return Grouping(gains=(0, 0, 3, 6, 9, 10.5, 13), overhead=30, least_gain=0.3)
+    tallest = (cpu.vector_registers - 2 * scheme.depth) // (scheme.depth + 1)
+    return Grouping(gains=(0, 0, 3, 6, 9, 10.5, 13)[: tallest + 1], overhead=30 * scheme.depth, least_gain=0.3)
 
 
 @lru_cache(maxsize=256)
-def make_plan(profile: Profile, pin: Pin, columns: int, dtype: DType, transposes: bool, cpu: Cpu) -> Plan:
+def make_plan(profile: Profile, pin: Pin, columns: int, scheme: Scheme, transposes: bool, cpu: Cpu) -> Plan:
     """`transposes` says that b or c is in Fortran order, so that panels must go through packed copies."""
-    if columns == 1:
-        return Plan(_pinned(Blocking(WHOLE, WHOLE, WHOLE, 1024), pin))
-    model = _Model(profile, columns, dtype, cpu)
-    return min((model.completed(plan) for plan in model.candidates(pin, transposes)), key=model.cost)
+    model = _Model(profile, columns, scheme, cpu)
+    return model.completed(min(model.candidates(pin, transposes), key=model.cost))
 
 
 def _pinned(blocking: Blocking, pin: Pin) -> Blocking:
     if pin.tile is None:
         return blocking
     rows, columns = (min(size, WHOLE) for size in pin.tile)
-    return Blocking(columns, max(1, blocking.stage // columns) * columns, max(blocking.chunk, rows), rows)
+    return Blocking(
+        columns, max(1, blocking.stage // columns) * columns, max(blocking.chunk, rows), rows, blocking.pieces
+    )
 
 
 @dataclass(frozen=True)
 class _Model:
     profile: Profile
     columns: int
-    dtype: DType
+    scheme: Scheme
     cpu: Cpu
 
     def candidates(self, pin: Pin, transposes: bool) -> Iterator[Plan]:
-        strip = strip_vectors(self.cpu, self.dtype, 1) * self.cpu.lanes(self.dtype.itemsize)
-        for panel, packs in [(strip, True)] if transposes else [(WHOLE, False), (strip, True)]:
-            # Rounded, so that similar widths share a layout.
-            row_bytes = max(CACHE_LINE, 2 ** math.ceil(math.log2(min(panel, self.columns) * self.dtype.itemsize)))
-            in_l1, in_l2 = (max(1, size // row_bytes) for size in (self.cpu.l1_bytes, self.cpu.l2_bytes))
-            # A panel of c is not contiguous, so it falls on only some of L2's sets.
-            chunk = max(16, in_l2 // (8 if panel < self.columns else 4))
-            blockings = [Blocking(WHOLE, WHOLE, chunk, 1 if self._rows_share(in_l1) else chunk)]
-            for stage in (in_l2, max(1, in_l2 // 2)):
-                if stage < self.profile.inner:
-                    blockings.append(Blocking(stage, stage, chunk, chunk))
-            for block in (in_l1, 2 * in_l1):
-                if block < self.profile.inner:
-                    blockings.append(Blocking(block, max(1, in_l2 // 2 // block) * block, chunk, chunk))
-            for blocking in blockings:
-                if not packs or min(blocking.stage, self.profile.inner) <= in_l2:
-                    yield Plan(_pinned(blocking, pin), panel, packs)
+        strip = strip_vectors(self.cpu, self.scheme, 1) * self.cpu.lanes(self.scheme.total_bytes)
+        panels = [(WHOLE, False)] * (not transposes) + [(strip, True)] + [(strip // 2, True)] * (self.columns >= strip)
+        for panel, packs in panels:
+            for blocking in self._blockings(panel, packs):
+                yield Plan(_pinned(blocking, pin), panel, packs)
+
+    def _blockings(self, panel: int, packs: bool) -> Iterator[Blocking]:
+        # Rounded, so that similar widths share a layout.
+        inner, width = self.profile.inner, 1 << (min(panel, self.columns) - 1).bit_length()
+        row_bytes = max(CACHE_LINE, width * self.scheme.dense_bytes)
+        in_l1, in_l2 = (max(2, size // row_bytes) for size in (self.cpu.l1_bytes, self.cpu.l2_bytes))
+        # A panel of c is not contiguous, so it falls on only some of L2's sets.
+        c_rows = self.cpu.l2_bytes // max(CACHE_LINE, width * self.scheme.total_bytes)
+        chunk = max(16, c_rows // (8 if panel < self.columns else 4))
+        if not packs or inner <= in_l2:
+            # With narrow rows, the missed branches of unsorted segments cost more than any locality saves.
+            in_order = row_bytes > 2 * CACHE_LINE and ((self._streams and inner > in_l2) or self._rows_share(in_l1))
+            yield Blocking(WHOLE, WHOLE, chunk, 1 if in_order else WHOLE)
+        for stage in (in_l2, in_l2 // 2):
+            if stage < inner:
+                yield Blocking(stage, stage, chunk, WHOLE)
+        # Each chunk fetches a block anew, so it must be tall enough to use each row of it many times.
+        uses = max(part.entries // max(part.columns_used, 1) for part in self.profile.parts)
+        pieces = min(64, 1 << max(1, (uses // _USES_PER_FETCH).bit_length() - 1))
+        for block in (in_l1 * 5 // 6, in_l1 * 4 // 3, in_l1 * 2):
+            if block < inner:
+                yield Blocking(block, max(1, in_l2 // 2 // block) * block, chunk, WHOLE, pieces)
 
     def _rows_share(self, capacity: int) -> bool:
         """Whether neighbouring rows leave enough in the cache for each other that they must stay in order."""
@@ -98,39 +117,52 @@ class _Model:
 
     def completed(self, plan: Plan) -> Plan:
         """With the choices that follow from the blocking."""
-        profile, row_bytes = self.profile, self.columns * self.dtype.itemsize
-        written_once = plan.blocking.block >= profile.inner and len(profile.parts) == 1
-        leaves_l3 = (profile.rows + profile.inner) * row_bytes > self._l3_bytes / 3
-        streams = written_once and leaves_l3 and profile.rows * row_bytes > 2 * self.cpu.l2_bytes
+        profile = self.profile
+        streams = self._streams and plan.blocking.block >= profile.inner
         waiting = sum(part.entries for part in profile.parts if self._waits(part, plan))
         prefetches = 2 * waiting > sum(part.entries for part in profile.parts)
         return replace(plan, prefetch=_PREFETCH_COLUMNS * prefetches, streams=streams)
+
+    @property
+    def _streams(self) -> bool:
+        """Whether c, if each row is written once, is best kept out of the caches."""
+        b_bytes = self.profile.inner * self.columns * self.scheme.dense_bytes
+        c_bytes = self.profile.rows * self.columns * self.scheme.total_bytes
+        leaves_l3 = b_bytes + c_bytes > self._l3_bytes / 3
+        return len(self.profile.parts) == 1 and leaves_l3 and c_bytes > 2 * self.cpu.l2_bytes
 
     def _waits(self, part: PartProfile, plan: Plan) -> bool:
         """Whether fetching rows of b ahead repays its instructions."""
         row_bytes, (l1, l2, l3) = self._row_bytes(plan), self._misses(part, plan)
         block_bytes = min(plan.blocking.block, part.columns_used) * row_bytes
         if part.height > 1:
-            return block_bytes > 2 * self.cpu.l1_bytes and l1 > 0.2
+            return block_bytes > 2 * self.cpu.l1_bytes and l1 > 0.2 and part.height > 2 and row_bytes > CACHE_LINE
         if row_bytes <= CACHE_LINE:  # Loads of narrow rows overlap unaided, unless they come from far away.
             return l2 > 0.4
         return (block_bytes >= self.cpu.l2_bytes / 2 and l1 > 0.5) or l3 > 0.1
 
     def cost(self, plan: Plan) -> float:
-        """Cycles for each cache line of the dense columns."""
-        blocking, row_bytes = plan.blocking, self._row_bytes(plan)
-        lines = min(row_bytes, 8 * self.cpu.vector_bytes) / CACHE_LINE
+        """Cycles for each cache line of a row of c."""
+        blocking, scheme, row_bytes = plan.blocking, self.scheme, self._row_bytes(plan)
+        c_row_bytes, b_lines = (
+            min(plan.panel, self.columns) * scheme.total_bytes,
+            scheme.dense_bytes / scheme.total_bytes,
+        )
+        lines = max(1, min(c_row_bytes, MAX_VECTORS * self.cpu.vector_bytes) / CACHE_LINE)
         straddles = 1.0 if plan.packs or row_bytes % self.cpu.vector_bytes == 0 else 1.4
-        c_leaves_l2 = self.profile.rows * row_bytes > self.cpu.l2_bytes / 2
+        c_leaves_l2 = self.profile.rows * c_row_bytes > self.cpu.l2_bytes / 2
         update = _UPDATE + (plan.panel < self.columns)  # Parts of rows defeat the hardware's prefetcher.
-        total = _PACK * self.profile.inner if plan.packs else 0.0
+        vectors = CACHE_LINE / self.cpu.vector_bytes
+        total = _PACK * self.profile.inner * b_lines if plan.packs else 0.0
         for part in self.profile.parts:
             l1, l2, l3 = self._misses(part, plan)
-            near, far = _LOAD * straddles + _L1_MISS * l1, _L2_MISS * l2 + _L3_MISS * l3
-            arithmetic = part.height * CACHE_LINE / self.cpu.vector_bytes / 2
+            near = b_lines * (_LOAD * vectors * straddles + _L1_MISS * l1) + _ENTRY / lines
+            far = b_lines * (_L1_STALL * l1 + _L2_MISS * l2 + _L3_MISS * l3)
+            # Narrow elements take about one more instruction to widen or interleave.
+            arithmetic = (part.height / scheme.depth + (b_lines < 1) / 2) * vectors / 2
             # Arithmetic hides most of the near loads' time, or the other way round.
             total += part.entries * (max(near, arithmetic) + min(near, arithmetic) / 8 + far)
-            total += part.segments(blocking.block) * (update * part.height + _SEGMENT / lines)
+            total += part.segments(blocking.block) * (update * part.height + _SEGMENT * scheme.depth / lines)
             total += c_leaves_l2 * part.segments(blocking.stage) * _L2_MISS * part.height
         return total
 
@@ -148,7 +180,7 @@ class _Model:
             return first + (1 - first) * max(0, 1 - capacity / rows)
 
         uses = entries / used
-        uses_in_chunk = uses * min(1, blocking.chunk / self.profile.rows)
+        uses_in_chunk = uses * min(1 / blocking.pieces, blocking.chunk / self.profile.rows)
         # Sorting by length scatters rows that were neighbours, and with them what they left in L1 for each other.
         in_order = part.miss_ratio(l1 if blocking.window == 1 else l1 / 4)
         return (
@@ -158,7 +190,7 @@ class _Model:
         )
 
     def _row_bytes(self, plan: Plan) -> int:
-        return min(plan.panel, self.columns) * self.dtype.itemsize
+        return min(plan.panel, self.columns) * self.scheme.dense_bytes
 
     @property
     def _l3_bytes(self) -> int:

@@ -1,8 +1,10 @@
 """What the cost model needs to know of a pattern, gathered in one pass."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from tilemul_core.passes import compiled
 
 from .groups import Groups
 
-_OCTAVES = 64
+_OCTAVES = 48
+_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,11 @@ class PartProfile:
         return low + (high - low) * between
 
     def miss_ratio(self, capacity: float) -> float:
-        sizes, ratios = zip(*self.miss_curve, strict=True)
-        return float(np.interp(capacity, sizes, ratios))
+        at = bisect_left(self.miss_curve, (capacity,))
+        if at == len(self.miss_curve):
+            return self.miss_curve[-1][1]
+        (low, above), (high, below) = self.miss_curve[at - 1 : at + 1]
+        return above + (below - above) * (capacity - low) / (high - low)
 
 
 @dataclass(frozen=True)
@@ -49,37 +55,48 @@ def profile_of(parts: Sequence[Groups], rows: int, inner: int) -> Profile:
 
 
 def _profile_part(groups: Groups, inner: int) -> PartProfile:
-    entries, (splits, reuses) = len(groups.columns), np.zeros((2, _OCTAVES), INT64)
-    _tally(groups.bounds, groups.columns, np.zeros(inner, INT64), splits, reuses)
+    entries, tallies = len(groups.columns), np.zeros((2, _OCTAVES), INT64)
+    stride = entries // _SAMPLES | 1
+    used = _tally(groups.bounds, groups.columns, np.zeros(inner, INT64), stride, tallies)
+    splits, reuses = tallies.tolist()
     # A cache holds what was used lately, and d entries bring in as many rows as there are reuses longer than each
     # of 1, ..., d (the idea of Eklov and Hagersten's StatStack).
-    longer = 1 - np.cumsum(reuses) / max(entries, 1)
-    octaves = entries.bit_length()
-    footprints = np.cumsum((np.append(1, longer[:-1]) + longer)[:octaves] / 2 * 2.0 ** np.arange(octaves))
-    return PartProfile(
-        height=groups.height,
-        groups=len(groups.rows),
-        entries=entries,
-        columns_used=entries - int(reuses.sum()),
-        segment_counts=tuple((len(groups.rows) + np.cumsum(splits[::-1])[::-1]).tolist()),
-        miss_curve=((0, 1), *zip(footprints.tolist(), longer.tolist(), strict=False)),
-    )
+    curve, share = [(0.0, 1.0)], (1 - used / max(entries, 1)) / max(sum(reuses), 1)
+    for octave, count in enumerate(reuses[: entries.bit_length()]):
+        footprint, longer = curve[-1]
+        curve.append((footprint + (longer - count * share / 2) * 2**octave, longer - count * share))
+    segment_counts = tuple(len(groups.rows) + stride * count for count in accumulate(reversed(splits)))[::-1]
+    return PartProfile(groups.height, len(groups.rows), entries, used, segment_counts, tuple(curve))
 
 
 @compiled
-def _octave(number: int) -> int:
+def _octave(number: int) -> np.uint64:
     """floor(log2(number)), read from a float's exponent."""
-    return int((np.float64(number).view(np.int64) >> 52) - 1023)
+    return np.uint64((np.float64(number).view(np.int64) >> 52) - 1023)
 
 
 @compiled
-def _tally(bounds: Array, columns: Array, last_used: Array, splits: Array, reuses: Array) -> None:
-    """By octave: the highest bit in which neighbouring columns differ, and the entries since a column's last use."""
-    for group in range(len(bounds) - 1):
-        for p in range(bounds[group], bounds[group + 1]):
+def _tally(bounds: Array, columns: Array, last_used: Array, stride: int, tallies: Array) -> int:
+    """Count the columns in use, and sample one entry in `stride`.
+
+    A sample adds, by octave, the highest bit in which it differs from its left neighbour, and the entries since its
+    column's last use.
+    """
+    used, group = 0, 0
+    for first in range(0, len(columns), stride):
+        end = min(first + stride, len(columns))
+        sample = first + first * 40503 // 65536 % (
+            end - first
+        )  # At no fixed step, which a regular pattern could match.
+        for p in range(np.uint64(first), np.uint64(end)):
             column = np.uint64(columns[p])
-            if p > bounds[group]:
-                splits[np.uint64(_octave(columns[p] ^ columns[p - 1]))] += 1
-            if last_used[column]:
-                reuses[np.uint64(_octave(p + 1 - last_used[column]))] += 1
-            last_used[column] = p + 1
+            if p == np.uint64(sample):
+                while bounds[group + 1] <= sample:
+                    group += 1
+                if sample > bounds[group]:
+                    tallies[0, _octave(columns[sample] ^ columns[sample - 1])] += 1
+                if last_used[column]:
+                    tallies[1, _octave(sample + 1 - last_used[column])] += 1
+            used += last_used[column] == 0
+            last_used[column] = p + np.uint64(1)
+    return used

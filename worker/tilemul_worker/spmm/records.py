@@ -40,6 +40,8 @@ class Task(NamedTuple):
     row_count: int
     kernels: Address
     """A micro-kernel's address for each height."""
+    streams: int
+    """Whether the kernels store past the caches."""
     columns: int
     panel: int
     b: Address
@@ -52,7 +54,10 @@ class Task(NamedTuple):
     """The address of the copy that fills `packed_b`, or 0 if b is read in place."""
     pack_transposes: int
     packed_b: Address
+    packed_b_stride: int
     unpack: int
     """The address of the transposing copy that empties `packed_c`, or 0 if c is written in place."""
     packed_c: Address
-    packed_stride: int
+    packed_c_stride: int
+    scratch_bytes: int
+    """How far apart the threads' copies of `packed_b` and `packed_c` lie."""

@@ -8,11 +8,12 @@ import numpy as np
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert
 from tilemul_core.direct import CSR
-from tilemul_core.dtypes import INT64, largest_magnitude, nonzero_mask
+from tilemul_core.dtypes import INT64, nonzero_mask
 from tilemul_core.entries import Entries, pack, unpack
 from tilemul_core.errors import TooLarge
 from tilemul_core.tensor import Tensor
 
+from .ranges import bfloat16_range
 from .shapes import ProductShape
 
 MAX_SIZE = 2**31 - 1  # A layout's rows and columns are 32 bits wide.
@@ -21,19 +22,30 @@ MAX_SIZE = 2**31 - 1  # A layout's rows and columns are 32 bits wide.
 @dataclass(frozen=True, eq=False)
 class Rows:
     csr: Tensor
+    nnz: int
+
+    @staticmethod
+    def of(csr: Tensor) -> "Rows":
+        return Rows(csr, int(np.count_nonzero(nonzero_mask(csr.values))))
 
     @property
     def nbytes(self) -> int:
         return self.csr.nbytes
 
     @cached_property
-    def nnz(self) -> int:
-        return int(np.count_nonzero(nonzero_mask(self.csr.values)))
+    def value_range(self) -> tuple[int, int]:
+        """For integers."""
+        return int(self.csr.values.min(initial=0)), int(self.csr.values.max(initial=0))
 
     @cached_property
     def weight(self) -> int:
         """For integers: times max |b|, it bounds every partial sum."""
-        return largest_magnitude(self.csr.values) * int(np.diff(self.csr.levels[1].positions).max())
+        return max(map(abs, self.value_range)) * int(np.diff(self.csr.levels[1].positions).max())
+
+    @cached_property
+    def smallest_magnitude(self) -> float:
+        """For bfloat16: of the non-zeros."""
+        return bfloat16_range(self.csr.values)[0]
 
 
 def fold_rows(a: Tensor, shape: ProductShape, keep_zeros: bool, budget: Budget) -> Rows:
@@ -41,7 +53,7 @@ def fold_rows(a: Tensor, shape: ProductShape, keep_zeros: bool, budget: Budget) 
     if max(rows, inner) > MAX_SIZE:
         raise TooLarge(f"the sparse operand has {rows:,} × {inner:,} elements; each size is limited to {MAX_SIZE:,}")
     if a.rank == 2:
-        return Rows(convert(a, CSR, budget, keep_zeros))
+        return Rows.of(convert(a, CSR, budget, keep_zeros))
     entries = unpack(a, keep_zeros)
     row, column = np.zeros((2, len(entries.values)), INT64)
     missing = len(shape.batch) - len(a.shape[:-2])
@@ -52,4 +64,4 @@ def fold_rows(a: Tensor, shape: ProductShape, keep_zeros: bool, budget: Budget) 
     if a.rank > 1:
         row = row * shape.rows + entries.indices[-2]
     column = column * shape.inner + entries.indices[-1]
-    return Rows(pack(Entries((rows, inner), (row, column), entries.values), CSR, budget))
+    return Rows.of(pack(Entries((rows, inner), (row, column), entries.values), CSR, budget))

@@ -1,0 +1,100 @@
+"""The faster ways that a product may take, and that each gives way where it would be wrong."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from oracle import dense, sample, tensor
+from tilemul_core.dtypes import BFLOAT16
+from tilemul_worker.jit.cpu import host_cpu
+from tilemul_worker.operations.base import Operand
+
+
+def with_zero_tiles(rng, dtype="float32"):
+    return np.kron(rng.random((16, 16)) < 0.3, np.ones((16, 16), dtype)) * rng.integers(1, 4, (256, 256)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_the_zero_tiles_of_a_dense_operand_are_skipped(call, rng, dtype):
+    a, b = with_zero_tiles(rng, dtype), sample(rng, (256, 64), 1, dtype)
+    expected = a.astype(float) @ b
+    result, report = call("matmul", a=a, b=b)
+    assert (report.kernel.layouts["a"], report.kernel.flops) == ("row-groups", 2 * np.count_nonzero(a) * 64)
+    assert_array_equal(dense(result), expected)
+    result, report = call("matmul", a=b.T, b=a, transpose_b=True)
+    assert report.kernel.layouts == {"a": "dense", "b": "row-groups"}
+    assert_array_equal(dense(result), expected.T)
+    assert call("matmul", a=a, b=b, a_format="dense")[1].kernel.name == "dense"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_dense_zero_still_meets_infinity(call, rng, dtype):
+    a, b = with_zero_tiles(rng), np.ones((256, 64), dtype)
+    b[3, 5] = np.inf
+    result, report = call("matmul", a=a, b=b)
+    assert_array_equal(dense(result)[:, 5], np.where(a[:, 3] == 0, np.nan, np.inf))
+    assert report.kernel.name == "dense"
+
+
+def test_a_nearly_full_sparse_operand_runs_on_blas_unless_it_would_meet_infinity(call, rng):
+    a, b = (rng.random((200, 200)) < 0.9).astype("float32"), sample(rng, (200, 32), 1, "float32")
+    result, report = call("matmul", a=tensor(a, "csr"), b=b)
+    assert (report.kernel.name, report.kernel.flops) == ("dense", 2 * a.sum() * 32)
+    assert_array_equal(dense(result), a @ b)
+    b[7, 0] = np.inf
+    assert_array_equal(np.isfinite(dense(call("matmul", a=tensor(a, "csr"), b=b)[0])[:, 0]), a[:, 7] == 0)
+
+
+@pytest.mark.parametrize("format", ["csr", "2:4", "bsr:4x4"])
+@pytest.mark.parametrize(("left", "right"), [("int8", "int8"), ("int8", "uint8"), ("uint8", "int8"), ("bool", "bool")])
+def test_bytes_are_exact_over_their_whole_range(call, rng, format, left, right):
+    def full_range(shape, dtype):
+        return rng.choice([0, 1, 127, 128, 255], shape).astype("uint8").astype(dtype)
+
+    a, b = full_range((30, 200), left) * (np.arange(200) % 4 < 2), full_range((200, 64), right)
+    result, report = call("matmul", a=a, b=b, a_format=format)
+    assert report.kernel.name.endswith("/dot") == ("int16" in host_cpu().dot_products)
+    assert_array_equal(dense(result), a.astype(int) @ b.astype(int), strict=True)
+    assert_array_equal(dense(call("matmul", a=b.T, b=a, b_format=format, transpose_b=True)[0]), dense(result).T)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "uses_pairs"),
+    [
+        (3, 5, True),
+        (2.0**-130, 2.0**100, False),
+        (2.0**100, 2.0**-130, False),
+        (2.0**-70, 2.0**-70, False),
+        (3, np.inf, False),
+    ],
+)
+def test_bfloat16_keeps_subnormal_numbers_and_infinities(call, x, y, uses_pairs):
+    a, b = np.diag([x] * 4).astype(BFLOAT16), np.full((4, 32), y).astype(BFLOAT16)
+    result, report = call("matmul", a=a, b=b, a_format="csr")
+    assert_array_equal(dense(result), np.full((4, 32), x * y, "float32"), strict=True)
+    assert report.kernel.name.endswith("/dot") == (uses_pairs and "bfloat16" in host_cpu().dot_products)
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("float32", 139), ("float64", 128)])
+def test_a_much_used_small_matrix_is_compiled_in_and_keeps_its_bits(call, rng, monkeypatch, dtype, columns):
+    monkeypatch.setattr("tilemul_worker.spmm.specialised.STRIPS_PER_COMPILE", 200)
+    pattern = np.repeat(rng.random((7, 60)) < 0.4, 3, axis=0) | (rng.random((21, 60)) < 0.02)
+    pattern[-1] = False
+    a = Operand(tensor((pattern * rng.standard_normal(pattern.shape)).astype(dtype), "csr"), key=("used", dtype))
+    b = rng.standard_normal((60, columns)).astype(dtype)
+    (general, first), (special, later) = (call("matmul", a=a, b=b, repeats=repeats) for repeats in (1, 100))
+    assert (first.kernel.name, later.kernel.name) == ("block+row-panel", "specialised")
+    assert general.values.tobytes() == special.values.tobytes()
+
+
+def test_empty_rows_cost_little_memory(call):
+    rows = 2_000_000
+    a = tensor(np.eye(rows, 2, dtype="float32"), "coo")
+    call("matmul", a=a, b=np.float32([1, 2]), stats=False)
+    tracemalloc.start()
+    call("matmul", a=a, b=np.float32([1, 2]), stats=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 56 * rows

@@ -1,0 +1,77 @@
+"""The work that depends only on the sparse operand, which is done once if that is stored."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from tilemul_core.dtypes import DTYPES
+
+from ..context import Context
+from ..operations.base import Operand
+from .groups import Grouping, Groups, group_rows
+from .layout import Layout, lay_out
+from .pins import Pin, pin_of
+from .plan import Plan, choose_grouping, make_plan, plain_plan
+from .profile import profile_of
+from .rows import Rows, fold_rows
+from .scheme import Scheme
+from .shapes import ProductShape
+
+Value = TypeVar("Value")
+_WORTH_A_STUDY = 4096  # Multiply-adds.
+_ROW_BYTES = 32  # What each row, even an empty one, takes in groups and segments.
+
+
+@dataclass(frozen=True)
+class Preparation:
+    operand: Operand
+    """Its rows are the result's."""
+    shape: ProductShape
+    transposed: bool
+    """Whether `operand` is the transpose of what the caller gave."""
+    context: Context
+
+    @cached_property
+    def pin(self) -> Pin:
+        return pin_of(self.operand.tensor.encoding) if self.operand.pinned else Pin()
+
+    @cached_property
+    def rows(self) -> Rows:
+        keep_zeros, _budget = self.pin.block_rows is not None, self.context.budget
+        with self.context.stopwatch.phase("prepare"):
+            return self._kept(
+                "rows", lambda: fold_rows(self.operand.tensor, self.shape, keep_zeros, self.context.budget)
+            )
+
+    def planned(self, scheme: Scheme, absolute: bool, transposes: bool) -> tuple[Plan, Layout]:
+        (rows, inner, columns), csr, context = self.shape.folded, self.rows.csr, self.context
+        is_small = (len(csr.values) + rows + inner) * columns < _WORTH_A_STUDY
+        grouping = choose_grouping(self.pin, scheme, context.cpu)
+        if is_small:
+            grouping = Grouping(block_rows=grouping.block_rows)
+        parts: list[Groups] = []
+
+        def groups() -> list[Groups]:  # Needed only on a cache miss.
+            if not parts:
+                context.budget.check(_ROW_BYTES * rows, f"the layout of {rows:,} rows")
+                parts.extend(group_rows(csr, grouping, self.shape.rows))
+            return parts
+
+        def layout() -> Layout:
+            dtype = DTYPES[scheme.sparse]
+            context.budget.check_array(csr.values.shape, dtype, f"the sparse values as {scheme.sparse}")
+            typed = [part.as_type(dtype, absolute) for part in groups()]
+            return lay_out(typed, (rows, inner), plan.blocking, scheme.depth)
+
+        with context.stopwatch.phase("prepare"):
+            if is_small or columns == 1:
+                plan = plain_plan(self.pin)
+            else:
+                profile = self._kept(("profile", grouping), lambda: profile_of(groups(), rows, inner))
+                plan = make_plan(profile, self.pin, columns, scheme, transposes, context.cpu)
+            return plan, self._kept(("layout", grouping, plan.blocking, scheme.sparse, absolute), layout)
+
+    def _kept(self, what: Hashable, make: Callable[[], Value]) -> Value:
+        folding = self.transposed, self.pin, self.shape.a_batch, self.shape.shared_axes
+        return self.context.remember(self.operand.key, (what, folding), make)
