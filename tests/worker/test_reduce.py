@@ -220,5 +220,5 @@ def test_refusals(call, fields, error, field):
 def test_verify_finds_a_corrupted_result(call, monkeypatch, op):
     fold = Runs.fold
     monkeypatch.setattr(Runs, "fold", lambda *arguments: fold(*arguments) + np.array([0, 1]))
-    verdict = call("reduce", a=np.eye(2), a_format="csr", op=op, axis=1, verify=True)[1].verify
+    verdict = call("reduce", a=np.eye(2), op=op, axis=1, verify=True)[1].verify
     assert (verdict.ok, verdict.max_abs_error) == (False, 1)

@@ -43,7 +43,7 @@ def run(operands: Mapping[str, Operand], options: ReduceOptions, context: Contex
             a = to_format(a, "dense", budget)
     sparse = a.encoding.is_sparse, c is not None and c.encoding.is_sparse
 
-    def compute() -> tuple[Tensor, Groups | None]:
+    def compute() -> tuple[Tensor | Array, Groups | None]:
         reduced, groups = _reduced(a, windows, reducer, context)
         if isinstance(reduced, Entries) and stays_sparse:
             if c:
@@ -54,10 +54,10 @@ def run(operands: Mapping[str, Operand], options: ReduceOptions, context: Contex
         if c:
             addends = np.broadcast_to(to_array(c, budget), shape).reshape(-1)
             array = reducer.combine(array.reshape(-1), addends, sparse, context).reshape(shape)
-        result = Tensor.dense(array)
-        return finished(result, options, budget) if options.format or options.dtype else result, groups
+        return finished(Tensor.dense(array), options, budget) if options.format or options.dtype else array, groups
 
-    result, groups = context.measure(compute, options.repeats)
+    computed, groups = context.measure(compute, options.repeats)
+    result = computed if isinstance(computed, Tensor) else Tensor.dense(computed)
     sections: dict[str, Any] = {"kernel": _kernel_report(a, groups, context)}
     if options.verify:
         sections["verify"] = verify.reduction(a, c, windows, options.op, reducer.working, result, budget)

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from tilemul_core.direct import CSC, CSR, fits_a_table
-from tilemul_core.dtypes import Array, name_of
+from tilemul_core.dtypes import Array, name_of, nonzero_mask
 from tilemul_core.entries import Entries, unpack
 from tilemul_core.formats import encoding_for
 from tilemul_core.tensor import Tensor
@@ -33,9 +33,6 @@ class Groups(Protocol):
     def fold(self, op: str, values: Array, context: Context) -> Array:
         """For each group, one of `UFUNCS` over its values, in their `total_type`. Only `prod` takes complex ones."""
 
-    def lengths(self, context: Context) -> Array | None:
-        """None if no window has implicit zeros."""
-
     def threads(self, context: Context) -> int: ...
 
 
@@ -49,16 +46,20 @@ class Runs:
     def fold(self, op: str, values: Array, context: Context) -> Array:
         count = len(self.bounds) - 1
         if op == "prod":
-            return Scattered(np.arange(count).repeat(np.diff(self.bounds)), count).fold(op, values, context)
+            return Scattered(np.arange(count).repeat(self.lengths), count).fold(op, values, context)
+        if count == 1 and op != "sum":  # NumPy is as fast on one run, and quicker to call.
+            return np.array([UFUNCS[op].reduce(values, initial=identity(op, values.dtype))])
         code = context.resources.jit.load(RunKernel(op, name_of(values.dtype)), context.stopwatch)
         results = np.empty(count, total_type(op, values.dtype))
-        addresses = [address_of(array) for array in (self.bounds, values, results)]
+        fields = address_of(self.bounds), address_of(values), address_of(results), count
         shares = cut(self.bounds, range(count), self.threads(context))
-        context.in_parallel([partial(invoke, code, Task(runs.start, runs.stop, *addresses)) for runs in shares])
+        context.in_parallel([partial(invoke, code, Task(runs.start, runs.stop, *fields)) for runs in shares])
         return results
 
-    def lengths(self, context: Context) -> Array:
-        return np.diff(self.bounds)
+    @property
+    def lengths(self) -> Array:
+        lengths: Array = self.bounds[1:] - self.bounds[:-1]
+        return lengths
 
     def threads(self, context: Context) -> int:
         return max(1, min(context.threads, len(self.bounds) - 1, int(self.bounds[-1]) // _VALUES_PER_THREAD))
@@ -80,17 +81,11 @@ class Scattered:
             return products
         kernel = ScatterKernel(op, name_of(values.dtype), 8 * self.places.itemsize)
         places = np.ascontiguousarray(self.places)
-        results = np.full(self.count * (1 + kernel.compensates), identity(op, dtype), dtype)
+        results = np.empty(self.count * (1 + kernel.compensates), dtype)
+        results.fill(identity(op, dtype))
         code = context.resources.jit.load(kernel, context.stopwatch)
-        invoke(code, Task(0, len(values), *map(address_of, (places, values, results))))
-        if not kernel.compensates:
-            return results
-        sums: Array = results[::2] + results[1::2]
-        np.copyto(sums, results[::2], where=np.isnan(sums))  # What an infinite sum lost is NaN.
-        return sums
-
-    def lengths(self, context: Context) -> Array:
-        return self.fold("sum", np.ones(len(self.places), np.uint8), context)
+        invoke(code, Task(0, len(values), address_of(places), address_of(values), address_of(results), self.count))
+        return results[: self.count]
 
     def threads(self, context: Context) -> int:
         return 1
@@ -125,9 +120,6 @@ class Blocks:
         starts = np.arange(math.prod(shape[:axis]))[:, None] * line + np.arange(0, line, run)
         return axis, Runs(np.append(starts, math.prod(shape)))
 
-    def lengths(self, context: Context) -> None:
-        return None
-
     def threads(self, context: Context) -> int:
         _, runs = self._runs()
         return runs.threads(context) if runs else 1
@@ -150,18 +142,20 @@ def grouped(a: Tensor, windows: Windows) -> tuple[Groups, Numbering, Array]:
     """The groups, the window of each, and the values. `a` has elements, and is row-major if it is dense."""
     if not a.encoding.is_sparse:
         return Blocks(windows), windows.all, a.values
-    if a.encoding in (CSR, CSC):
+    if a.encoding in (CSR, CSC) and windows.split_axes:
         (outer, inner), level = (level.dimension for level in a.encoding.levels), a.levels[1]
         if windows.grid[inner] == 1:
             step = windows.sizes[outer]
-            bounds = level.positions if step == 1 else np.append(level.positions[:-1:step], len(a.values))
+            bounds = level.positions if step == 1 else np.concatenate([level.positions[:-1:step], level.positions[-1:]])
             return Runs(bounds), windows.all, a.values
         if windows.grid[outer] == 1 and fits_a_table(a, windows.grid[inner]):
             places = _places(level.coordinates, windows.sizes[inner])
             return Scattered(places, windows.grid[inner]), windows.all, a.values
-    entries = _stored(a)
     if not windows.split_axes:
-        return Runs(np.array([0, len(entries.values)])), windows.all, entries.values
+        is_padded = any(size % block for size, block in zip(a.shape, a.encoding.block_shape, strict=True))
+        values = a.values[nonzero_mask(a.values)] if is_padded else a.values
+        return Runs(np.array([0, len(values)])), windows.all, values
+    entries = _stored(a)
     keys = [_places(entries.indices[axis], windows.sizes[axis]) for axis in windows.split_axes]
     numbering, places = numbered(keys, windows.all.sizes, len(entries.values))
     return Scattered(places, len(numbering)), numbering, entries.values

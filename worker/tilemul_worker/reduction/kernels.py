@@ -13,6 +13,7 @@ from ..jit.idioms import extreme, real_type
 from ..jit.record import Address, Fields
 
 _VECTORS = 4  # Independent chains, to hide the latency of an addition.
+_UNROLL = 4
 _TERMS_PER_LANE = 32  # In a block, which is summed plainly. Blocks are summed with compensation.
 
 
@@ -24,6 +25,7 @@ class Task(NamedTuple):
     """The runs' bounds, or each value's window."""
     values: Address
     results: Address
+    groups: int
 
 
 def total_type(op: str, dtype: DType) -> DType:
@@ -76,10 +78,14 @@ class _Folder:
 
 
 def _two_sum(left: Value, right: Value) -> tuple[Value, Value]:
-    """The rounded sum, and what rounding took from it (Knuth)."""
+    """The rounded sum, and what rounding took from it: exactly if `left` is the larger, else to within ε · |right|."""
     total = left + right
-    part = total - left
-    return total, (left - (total - part)) + (right - part)
+    return total, right - (total - left)
+
+
+def _restored(b: Builder, total: Value, lost: Value) -> Value:
+    """What a sum lost on its way to infinity means nothing."""
+    return b.select(b.math("fabs", lost) < np.inf, total + lost, total)
 
 
 @dataclass(frozen=True)
@@ -104,9 +110,7 @@ class RunKernel:
                 if compensates:
                     lost.set(lost.get() + _two_sum(total.get(), part)[1])
                 total.set(fold.combine(total.get(), part))
-            if not compensates:
-                return total.get()
-            return total.get() + b.select(lost.get().compare("==", lost.get()), lost.get(), 0)
+            return _restored(b, total.get(), lost.get()) if compensates else total.get()
 
         with b.loop(task.first, task.end, name="run") as run:
             start, end = b.load_index(fold.places, run), b.load_index(fold.places, run + 1)
@@ -127,13 +131,15 @@ class ScatterKernel:
 
     @property
     def compensates(self) -> bool:
-        """Then each result is a pair: the sum, and what rounding took from it. Narrower floats have bits to spare."""
+        """Then each sum needs room beside it for what rounding took from it. Narrower floats have bits to spare."""
         return (self.op, self.dtype) == ("sum", "float64")
 
     def generate(self, cpu: Cpu) -> str:
         fold = _Folder(self.op, self.dtype)
         b, size, single = fold.b, fold.total.itemsize, vector(fold.element, 1)
-        with b.loop(fold.task.first, fold.task.end, name="p") as p:
+        first, end = fold.task.first, fold.task.end
+
+        def add(p: Value) -> None:
             result = fold.results + b.load_index(fold.places, p, self.place_bits) * (size * (1 + self.compensates))
             if self.compensates:
                 total, lost = _two_sum(b.load(result, single), fold.load(p, 1))
@@ -141,4 +147,15 @@ class ScatterKernel:
                 b.store(result, total)
             else:
                 b.store(result, fold.combine(b.load(result, single), fold.load(p, 1)))
+
+        rest = end - (end - first) % _UNROLL
+        with b.loop(first, rest, _UNROLL, name="p") as p:
+            for offset in range(_UNROLL):
+                add(p + offset)
+        with b.loop(rest, end, name="p") as p:
+            add(p)
+        if self.compensates:
+            with b.loop(0, fold.task.groups, name="group") as group:
+                total, lost = (b.load(fold.results + (group * 2 + part) * size, single) for part in (0, 1))
+                b.store(fold.results + group * size, _restored(b, total, lost))
         return b.finish()

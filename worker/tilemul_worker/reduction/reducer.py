@@ -22,7 +22,7 @@ from tilemul_core.errors import DoesNotFit, InvalidOption, blame
 from tilemul_core.operations.reduce import ReduceOptions
 
 from ..context import Context
-from .groups import UFUNCS, Blocks, Groups
+from .groups import UFUNCS, Blocks, Groups, Runs
 from .windows import Windows
 
 _BITWISE, _ORDERED = ("and", "or", "xor"), ("min", "max")
@@ -56,25 +56,28 @@ class Reducer:
 
     def reduce(self, groups: Groups, values: Array, elements: Array | float, context: Context) -> Array:
         """One result for each group. Its window has this many elements, of which those that it lacks are zeros."""
-        if self.op == "count":
-            return self._fitted(groups.fold("sum", nonzero_mask(values).view(np.uint8), context))
-        # Sums and products widen their terms anyway, so only a type that was asked for needs a copy of them.
-        if self.is_asked or self.op in _BITWISE + _ORDERED or is_integral(values.dtype) > is_integral(self.working):
+        op, keeps_type = self.op, self.op in _BITWISE + _ORDERED
+        if op == "count":
+            return self._fitted(_non_zeros(groups, values, context))
+        # Sums and products widen their terms anyway, so they seldom need a copy of them.
+        must_cast = self.is_asked or keeps_type or is_integral(values.dtype) > is_integral(self.working)
+        if must_cast and values.dtype != self.working:
             context.budget.check_array(values.shape, self.working, f"the values as {self.working.name}")
             values = self.cast(values, "a")
         values = _plain(values)
-        with np.errstate(all="ignore"):
-            if self.op == "mean":
-                means = self._total("sum", groups, values, False, context) / elements
-                return means if is_integral(self.working) else self._fitted(means)
-            if self.op in ("sum", "prod"):
-                return self._fitted(
-                    self._total(self.op, groups, values, self._zeros(groups, values, elements, context), context)
-                )
-            results = groups.fold(self.op, values, context)
-            if self.op not in ("or", "xor") and (lengths := groups.lengths(context)) is not None:
-                results = np.where(lengths < elements, UFUNCS[self.op](results, 0), results)
+        if keeps_type:
+            results = groups.fold(op, values, context)
+            if op not in ("or", "xor") and (has_zeros := _lacking(groups, len(values), elements, context)) is not False:
+                UFUNCS[op](results, 0, out=results, where=has_zeros)
             return results.astype(self.working, copy=False)
+        with np.errstate(all="ignore"):
+            if op == "mean":
+                means = self._total("sum", groups, values, None, context) / elements
+                return means if is_integral(self.working) else self._fitted(means)
+            # A sparse operand's zero, stored or not, makes a product zero whatever else is in it.
+            absorbs = op == "prod" and not isinstance(groups, Blocks)
+            zeros = _non_zeros(groups, values, context) < elements if absorbs else None
+            return self._fitted(self._total(op, groups, values, zeros, context))
 
     def combine(self, results: Array, c: Array, sparse: tuple[bool, bool], context: Context) -> Array:
         """With c, of the same length. `sparse` says whether the zeros of each are those of a sparse operand."""
@@ -85,7 +88,7 @@ class Reducer:
         if not len(results):
             return results
         reducer = Reducer("sum", self.working, self.is_asked) if self.op == "count" else self
-        return reducer.reduce(Blocks(Windows((2, len(c)), (2, 1))), np.concatenate(sides), 2, context)
+        return reducer.reduce(Blocks(Windows((2, len(c)), (2, 1))), np.concatenate(sides), 2.0, context)
 
     def of_nothing(self) -> Array:
         if self.op in _ORDERED:
@@ -98,16 +101,10 @@ class Reducer:
         with blame("accumulate_dtype" if self.is_asked else name):
             return cast(values, self.working)
 
-    def _zeros(self, groups: Groups, values: Array, elements: Array | float, context: Context) -> Array | bool:
-        """Where a sparse operand's zero, stored or not, makes a product zero whatever else is in it."""
-        if self.op != "prod" or isinstance(groups, Blocks):
-            return False
-        return groups.fold("sum", (values != 0).view(np.uint8), context) < elements
-
-    def _total(self, op: str, groups: Groups, values: Array, zeros: Array | bool, context: Context) -> Array:
+    def _total(self, op: str, groups: Groups, values: Array, zeros: Array | None, context: Context) -> Array:
         def fold(terms: Array) -> Array:
             totals = groups.fold(op, terms, context)
-            return totals if zeros is False else np.where(zeros, 0, totals)
+            return totals if zeros is None else np.where(zeros, 0, totals)
 
         if values.dtype.kind == "c" and op == "sum":
             parts = [fold(np.ascontiguousarray(part)) for part in (values.real, values.imag)]
@@ -129,6 +126,23 @@ class Reducer:
 
     def _fitted(self, totals: Array) -> Array:
         return self.cast(totals, "a") if self.is_asked else totals.astype(self.working, copy=False)
+
+
+def _non_zeros(groups: Groups, values: Array, context: Context) -> Array:
+    mask = nonzero_mask(values)
+    if isinstance(groups, Runs) and np.count_nonzero(mask) == len(mask):
+        return groups.lengths
+    return groups.fold("sum", mask.view(np.uint8), context)
+
+
+def _lacking(groups: Groups, stored: int, elements: Array | float, context: Context) -> Array | bool:
+    """Which windows have implicit zeros."""
+    if isinstance(groups, Blocks):
+        return False
+    if isinstance(elements, float) and stored < elements:
+        return True
+    lengths = groups.lengths if isinstance(groups, Runs) else groups.fold("sum", np.ones(stored, np.uint8), context)
+    return lengths < elements
 
 
 def _plain(values: Array) -> Array:

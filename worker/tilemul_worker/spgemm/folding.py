@@ -11,7 +11,7 @@ import numpy as np
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert, to_dtype
 from tilemul_core.direct import CSR
-from tilemul_core.dtypes import INT64, Array, DType
+from tilemul_core.dtypes import INT64, Array, DType, nonzero_mask
 from tilemul_core.entries import Entries, pack, unpack
 from tilemul_core.errors import TooLarge, blame
 from tilemul_core.tensor import Tensor
@@ -67,7 +67,8 @@ def fold(
 
     def as_csr(name: str, tensor: Tensor, side: int) -> Tensor:
         def make() -> Tensor:
-            return _as_type(name, convert(tensor, CSR, context.budget), working, context.budget)
+            is_ready = tensor.encoding == CSR and nonzero_mask(tensor.values).all()
+            return _as_type(name, tensor if is_ready else convert(tensor, CSR, context.budget), working, context.budget)
 
         return context.remember(operands[side].key, ("csr", transposes[side], working), make)
 

@@ -21,6 +21,7 @@ from ..spmm.arithmetic import Arithmetic
 LEAF, FAN_OUT = 8, 64
 _MAX_TOP_FLAGS = 8 * FAN_OUT  # Every row reads all the flags of the top level.
 _COLUMNS_PER_PRODUCT = 3  # With fewer than this, reading every leaf costs less than the flags do.
+_UNROLL = 4
 _EXACT = integer(256)  # Holds any sum of products of int64.
 
 SET_LANES = np.array([sorted(range(LEAF), key=lambda lane: ~mask >> lane & 1) for mask in range(2**LEAF)], np.uint8)
@@ -65,14 +66,21 @@ class _Loops:
     def __init__(self) -> None:
         self.b = b = Builder(POINTER)
         self.task = task = Fields(b, b.arguments[0], Task)
-        self._a, self._b = (task.a_bounds, task.a_columns), (task.b_bounds, task.b_columns)
+        self._arrays, self.b_columns = (task.a_bounds, task.a_columns, task.b_bounds), task.b_columns
 
     @contextmanager
-    def products(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Loop over a row's products: each one's position in a, its position in b, and its column."""
-        b, (a_bounds, a_columns), (b_bounds, b_columns) = self.b, self._a, self._b
-        with each_stored(b, a_bounds, row) as p, each_stored(b, b_bounds, b.load_index(a_columns, p, 32)) as q:
-            yield p, q, b.load_index(b_columns, q, 32)
+    def rows_of_b(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """Loop over a row of a: each position in it, and where the row of b that it meets starts and ends."""
+        b, (a_bounds, a_columns, b_bounds) = self.b, self._arrays
+        with each_stored(b, a_bounds, row) as p:
+            inner = b.load_index(a_columns, p, 32)
+            yield p, b.load_index(b_bounds, inner), b.load_index(b_bounds, inner + 1)
+
+    @contextmanager
+    def columns_met(self, row: Value) -> Iterator[Value]:
+        """Loop over the column of each of a row's products."""
+        with self.rows_of_b(row) as (_, start, end), self.b.loop(start, end, name="q") as q:
+            yield self.b.load_index(self.b_columns, q, 32)
 
 
 @dataclass(frozen=True)
@@ -80,17 +88,14 @@ class Survey:
     """Fills `work`, and `bounds` with an upper bound of the entries. `state` gets a lower bound of them all."""
 
     def generate(self, cpu: Cpu) -> str:
-        b = Builder(POINTER)
-        task = Fields(b, b.arguments[0], Task)
-        a_columns, b_bounds = task.a_columns, task.b_bounds
+        loops = _Loops()
+        b, task = loops.b, loops.task
         work, upper, lower = (b.variable(b.value(0, I64)) for _ in range(3))
         with b.loop(task.first_row, task.end_row, name="row") as row:
             products, longest = b.variable(b.value(0, I64)), b.variable(b.value(0, I64))
-            with each_stored(b, task.a_bounds, row) as p:
-                inner = b.load_index(a_columns, p, 32)
-                length = b.load_index(b_bounds, inner + 1) - b.load_index(b_bounds, inner)
-                products.set(products.get() + length)
-                longest.set(extreme(b, "max", longest.get(), length))
+            with loops.rows_of_b(row) as (_, start, end):
+                products.set(products.get() + (end - start))
+                longest.set(extreme(b, "max", longest.get(), end - start))
             work.set(work.get() + products.get() + 1)
             upper.set(upper.get() + b.minimum(products.get(), task.width))
             lower.set(lower.get() + longest.get())
@@ -110,7 +115,7 @@ class Count:
         visitors, count = task.side, b.variable(b.load(task.state, I64))
         with b.loop(task.first_row, task.end_row, name="row") as row:
             visitor = b.convert("trunc", row + 1, I32)
-            with loops.products(row) as (_, _, column):
+            with loops.columns_met(row) as column:
                 is_new = b.load(visitors + column * 4, I32).compare("!=", visitor)
                 count.set(count.get() + b.convert("zext", is_new, I64))
                 b.store(visitors + column * 4, visitor)
@@ -175,33 +180,54 @@ class _Multiplier(_Loops):
         return self.b.load(array + position * self.math.itemsize, self.math.type(1))
 
     def accumulate(self, row: Value, flags: list[Value]) -> None:
-        b, kernel = self.b, self.kernel
-        with self.products(row) as (p, q, column):
-            left, right = self.element(self.a_values, p), self.element(self.b_values, q)
-            total, side = self.element(self.sums, column), self.side + column * kernel.side_bytes
-            if kernel.combine == "sum":
-                total = self.math.multiply_add(left, right, total)
-            else:
-                count, product = b.load(side, I32), left * right
-                total = b.select(count > 0, extreme(b, kernel.combine, total, product), product)
-                b.store(side, count + 1)
-            if kernel.checked:
-                wide = [b.convert("sext", b.convert("bitcast", factor, I64), _EXACT) for factor in (left, right)]
-                if kernel.combine == "sum":
-                    b.store(side, b.load(side, _EXACT) + wide[0] * wide[1])
-                else:
-                    self.check_fit(wide[0] * wide[1])
-            b.store(self.sums + column * self.math.itemsize, total)
-            for level, level_flags in enumerate(flags):
-                b.store(level_flags + column // (LEAF * FAN_OUT**level), b.value(1, BYTE))
-        if kernel.side_bytes:
+        b = self.b
+        with self.rows_of_b(row) as (p, start, end):
+            left = self.element(self.a_values, p)
+            if not (flags or self.kernel.side_bytes):
+                first, start = start, end - (end - start) % _UNROLL
+                with b.loop(first, start, _UNROLL, name="q") as q:
+                    self.add_several(left, q)
+            with b.loop(start, end, name="q") as q:
+                column = b.load_index(self.b_columns, q, 32)
+                self.add(left, self.element(self.b_values, q), column)
+                for level, level_flags in enumerate(flags):
+                    b.store(level_flags + column // (LEAF * FAN_OUT**level), b.value(1, BYTE))
+        if self.kernel.side_bytes:
             self.settle(row)
+
+    def add_several(self, left: Value, first: Value) -> None:
+        """The columns of a row of b differ, so all the loads may come before the stores."""
+        b, positions = self.b, [first + offset for offset in range(_UNROLL)]
+        columns = [b.load_index(self.b_columns, q, 32) for q in positions]
+        totals = [
+            self.math.multiply_add(left, self.element(self.b_values, q), self.element(self.sums, column))
+            for q, column in zip(positions, columns, strict=True)
+        ]
+        for column, total in zip(columns, totals, strict=True):
+            b.store(self.sums + column * self.math.itemsize, total)
+
+    def add(self, left: Value, right: Value, column: Value) -> None:
+        b, kernel = self.b, self.kernel
+        total, side = self.element(self.sums, column), self.side + column * kernel.side_bytes
+        if kernel.combine == "sum":
+            total = self.math.multiply_add(left, right, total)
+        else:
+            count, product = b.load(side, I32), left * right
+            total = b.select(count > 0, extreme(b, kernel.combine, total, product), product)
+            b.store(side, count + 1)
+        if kernel.checked:
+            wide = [b.convert("sext", b.convert("bitcast", factor, I64), _EXACT) for factor in (left, right)]
+            if kernel.combine == "sum":
+                b.store(side, b.load(side, _EXACT) + wide[0] * wide[1])
+            else:
+                self.check_fit(wide[0] * wide[1])
+        b.store(self.sums + column * self.math.itemsize, total)
 
     def settle(self, row: Value) -> None:
         """Use what `side` holds, and clear it."""
         b, kernel = self.b, self.kernel
         terms = b.load_index(self.task.a_bounds, row + 1) - b.load_index(self.task.a_bounds, row)
-        with self.products(row) as (_, _, column):
+        with self.columns_met(row) as column:
             if kernel.combine == "sum":
                 self.check_fit(b.load(self.side + column * kernel.side_bytes, _EXACT))
             else:
