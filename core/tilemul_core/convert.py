@@ -1,32 +1,41 @@
 """Conversion between any two encodings and element types."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from . import direct
+from . import blockwise, direct
 from .budget import Budget
 from .dtypes import Array, DType, cast, nonzero_mask
 from .encoding import Encoding
-from .entries import pack, unpack
+from .entries import PIECE, fitted, pack, pieces, unpack
 from .formats import encoding_for
+from .levels import LevelArrays
 from .tensor import Tensor
+from .widths import check_widths
 
 
 def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool = False) -> Tensor:
     """`tensor` in this encoding, with only the stored zeros that it needs unless `keep_zeros`."""
-    if tensor.encoding.is_row_major and encoding.is_row_major:
-        return Tensor.of(tensor.shape, encoding, tensor.levels, tensor.values)
+    source = tensor.encoding
     if encoding.is_row_major:
-        return replace(Tensor.dense(to_array(tensor, budget)), encoding=encoding)
-    if keep_zeros or is_tidy(tensor):
-        if tensor.encoding == encoding:
-            return replace(tensor, encoding=encoding)
+        values = tensor.values if source.is_row_major else to_array(tensor, budget)
+        return Tensor.of(tensor.shape, encoding, [LevelArrays()] * tensor.rank, values)
+    if source.is_row_major and encoding.compresses_rows and len(tensor.values) and not keep_zeros:
+        return fitted(direct.from_dense(tensor, encoding, budget), budget)
+    same = source.levels == encoding.levels
+    if (same or direct.reads(source)) and (keep_zeros or is_tidy(tensor)):
+        if same:
+            check_widths(renamed := replace(tensor, encoding=encoding))
+            return renamed
         if converted := direct.convert(tensor, encoding, budget):
-            return converted
+            return fitted(converted, budget)
     # Between two dense layouts even the sign of a zero survives.
-    all_dense = not (tensor.encoding.is_sparse or encoding.is_sparse)
-    return pack(unpack(tensor, keep_zeros or all_dense), encoding, budget)
+    keep_zeros = (keep_zeros and not source.repeats_blocks) or not (source.is_sparse or encoding.is_sparse)
+    if converted := blockwise.convert(tensor, encoding, budget, keep_zeros):
+        return fitted(converted, budget)
+    return pack(unpack(tensor, keep_zeros), encoding, budget)
 
 
 def to_format(tensor: Tensor, format: str, budget: Budget, keep_zeros: bool = False) -> Tensor:
@@ -44,8 +53,8 @@ def to_array(tensor: Tensor, budget: Budget) -> Array:
     if tensor.encoding.is_row_major:
         return tensor.array
     array = budget.zeros(tensor.shape, tensor.dtype, "the dense tensor")
-    entries = unpack(tensor, keep_zeros=not tensor.encoding.is_sparse)
-    array[entries.indices] = entries.values
+    for entries in pieces(tensor, keep_zeros=not tensor.encoding.is_sparse):
+        array[entries.indices] = entries.values
     return array
 
 
@@ -53,14 +62,31 @@ def is_tidy(tensor: Tensor) -> bool:
     """Whether every position of every sparse level has a non-zero below it."""
     if not tensor.encoding.is_sparse:
         return True
-    occupied = nonzero_mask(tensor.values)
-    levels = list(tensor.walk())
-    while any(not level.type.is_full for level, _, _ in levels):
-        level, arrays, extent = levels.pop()
-        if level.type.is_full:
-            occupied = np.asarray(occupied.reshape(extent.parents, extent.size).any(axis=1))
-        elif occupied.all():
-            occupied = np.diff(level.type.first_children(arrays, extent, np.arange(extent.parents + 1))) > 0
-        else:
+    if not len(tensor.values):
+        return not any(len(arrays.coordinates) for arrays in tensor.levels)
+    levels, block = list(tensor.walk()), 1
+    while levels[-1][0].type.is_full:
+        block *= levels.pop()[2].size
+    step = block * max(8 * PIECE // block, 1)
+    for start in range(0, len(tensor.values), step):
+        if not _all_occupied(nonzero_mask(tensor.values[start : start + step]), block):
             return False
+    # The last sparse level is tidy. So is each above it if all of its positions have children in the next.
+    block, has_sparse_above = 1, False
+    for level, arrays, extent in levels:
+        if level.type.is_full:
+            block *= extent.size
+            continue
+        if has_sparse_above and "positions" in level.type.arrays:
+            bounds = level.type.first_children(arrays, extent, np.arange(0, extent.parents + 1, block))
+            if (bounds[1:] == bounds[:-1]).any():
+                return False
+        block, has_sparse_above = 1, True
     return True
+
+
+def _all_occupied(mask: Array, block: int) -> bool:
+    """Whether each block of the mask has a true item."""
+    while (step := math.gcd(block, 8)) > 1:  # NumPy is slow along a short axis, so test several bytes as one number.
+        mask, block = mask.view(f"u{step}") != 0, block // step
+    return bool((mask if block == 1 else mask.reshape(-1, block).any(axis=1)).all())

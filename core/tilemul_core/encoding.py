@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from .dtypes import Array
-from .levels import Batch, LevelType
+from .levels import Batch, Compressed, LevelType
 
 MAX_RANK = 8
 MAX_SIZE = 2**63 - 1
@@ -63,8 +63,17 @@ class Encoding:
     @cached_property
     def is_row_major(self) -> bool:
         """Whether the values are a plain C-ordered array."""
-        plain = [level.dimension for level in self.levels] == list(range(self.rank))
-        return plain and not self.is_sparse
+        return self._is_in_order and not self.is_sparse
+
+    @cached_property
+    def compresses_rows(self) -> bool:
+        """Whether this is CSR of any rank: dimensions in order, all dense but the last."""
+        sparse = [level.type for level in self.levels if not level.type.is_full]
+        return self._is_in_order and sparse == [Compressed()] and not self.levels[-1].type.is_full
+
+    @property
+    def _is_in_order(self) -> bool:
+        return [level.dimension for level in self.levels] == list(range(self.rank))
 
     @cached_property
     def batch_rank(self) -> int:

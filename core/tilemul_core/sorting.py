@@ -36,11 +36,12 @@ def stable_order(keys: Sequence[Array], sizes: Sequence[int]) -> Array | None:
 
 
 def is_sorted(keys: Sequence[Array]) -> bool:
-    tied: Array | bool = True
+    tied = None
     for key in keys:
-        if ((key[1:] < key[:-1]) & tied).any():
+        falls, equal = key[1:] < key[:-1], key[1:] == key[:-1]
+        if (falls if tied is None else falls & tied).any():
             return False
-        tied &= key[1:] == key[:-1]
+        tied = equal if tied is None else equal & tied
     return True
 
 

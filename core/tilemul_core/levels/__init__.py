@@ -4,7 +4,17 @@ A tensor is a tree with one level per loop. Each level numbers its nodes with *p
 position in the level above and a *coordinate*. The last level's positions index the values.
 """
 
-from .base import ABSENT, Extent, LevelArrays, LevelType, Overfull, check_coordinates, coordinate_type, run_starts
+from .base import (
+    ABSENT,
+    Extent,
+    LevelArrays,
+    LevelType,
+    Overfull,
+    bounds_of,
+    check_coordinates,
+    coordinate_type,
+    run_starts,
+)
 from .compressed import Compressed, LooseCompressed
 from .dense import Batch, Dense
 from .singleton import Singleton
@@ -22,6 +32,7 @@ __all__ = [
     "Overfull",
     "Singleton",
     "Structured",
+    "bounds_of",
     "check_coordinates",
     "coordinate_type",
     "run_starts",
