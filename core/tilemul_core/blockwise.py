@@ -35,7 +35,7 @@ def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool
         keys = _distinct(np.concatenate([_distinct(_offsets(piece, outer)) for piece in pieces(tensor, keep_zeros)]))
         if len(keys) * block * tensor.dtype.itemsize > allowance:
             return None
-    coordinates = np.unravel_index(keys, sizes[:depth]) if outer else ()
+    coordinates = list(np.unravel_index(keys, sizes[:depth])) if outer else []
     levels, _, _ = assemble(shape, encoding, coordinates, len(keys), budget)
     values = budget.zeros([len(keys) * block], tensor.dtype, f"the values of {encoding}")
     for piece in pieces(tensor, keep_zeros):

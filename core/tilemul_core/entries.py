@@ -82,6 +82,7 @@ def pack(entries: Entries, encoding: Encoding, budget: Budget) -> Tensor:
         del order
     if not (starts := _run_starts(coordinates, len(values))).all():
         coordinates, values = [axis[starts] for axis in coordinates], sum_duplicates(values, starts)
+    del starts
 
     levels, positions, count = assemble(shape, encoding, coordinates, len(values), budget)
     if count != len(values):
@@ -92,23 +93,26 @@ def pack(entries: Entries, encoding: Encoding, budget: Budget) -> Tensor:
 
 
 def assemble(
-    shape: Sequence[int], encoding: Encoding, coordinates: Sequence[Array], entries: int, budget: Budget
+    shape: Sequence[int], encoding: Encoding, coordinates: list[Array], entries: int, budget: Budget
 ) -> tuple[list[LevelArrays], Array, int]:
-    """Store sorted, distinct entries in as many levels as they have coordinates for.
+    """Store sorted, distinct entries in as many levels as they have coordinates for, which empties that list.
 
     Gives those levels' arrays, each entry's position in the last of them, and its number of positions.
     """
-    levels, count, positions = [], 1, np.zeros(entries, coordinate_type(1))
-    for level, level_coordinates in zip(encoding.levels, coordinates, strict=False):
+    built: list[tuple[Level, LevelArrays, Extent]] = []
+    count, positions = 1, np.zeros(entries, coordinate_type(1))
+    for level in encoding.levels[: len(coordinates)]:
         extent = Extent(count, level.size(shape))
         try:
-            arrays, positions = level.type.assemble(positions, level_coordinates, extent, budget)
+            arrays, positions = level.type.assemble(positions, coordinates[0], extent, budget)
         except Overfull as error:
-            where = _index(len(shape), encoding.levels, [int(axis[error.entry]) for axis in coordinates])
+            below = [int(axis[error.entry]) for axis in coordinates]
+            where = _index(encoding, built, int(positions[error.entry]), below)
             raise DoesNotFit(f"the element at {where} does not fit {encoding}: {error}") from None
-        levels.append(arrays)
+        del coordinates[0]
+        built.append((level, arrays, extent))
         count = level.type.count(arrays, extent)
-    return levels, positions, count
+    return [arrays for _, arrays, _ in built], positions, count
 
 
 def fitted(tensor: Tensor, budget: Budget) -> Tensor:
@@ -118,9 +122,15 @@ def fitted(tensor: Tensor, budget: Budget) -> Tensor:
     return tensor
 
 
-def _index(rank: int, levels: Sequence[Level], coordinates: Sequence[int]) -> list[int]:
-    index = [0] * rank
-    for level, coordinate in zip(levels, coordinates, strict=False):
+def _index(
+    encoding: Encoding, built: list[tuple[Level, LevelArrays, Extent]], position: int, below: list[int]
+) -> list[int]:
+    """The index of the entry that has this position in the levels built so far, and these coordinates below them."""
+    positions, coordinates, index = np.array([position]), below, [0] * encoding.rank
+    for level, arrays, extent in reversed(built):
+        positions, found = level.type.ascend(arrays, extent, positions)
+        coordinates = [int(found[0]), *coordinates]
+    for level, coordinate in zip(encoding.levels, coordinates, strict=False):
         index[level.dimension] += coordinate * level.stride
     return index
 

@@ -1,4 +1,6 @@
 import itertools
+import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,9 +11,10 @@ from oracle import BUDGET, FORMATS, dense, sample, tensor
 from tilemul_core import direct, intake
 from tilemul_core.budget import Budget
 from tilemul_core.convert import to_format
-from tilemul_core.entries import pack, unpack
+from tilemul_core.entries import pack, sort_order, unpack
 from tilemul_core.errors import InvalidFormat, TooLarge
 from tilemul_core.formats import encoding_for
+from tilemul_core.levels import LevelArrays
 
 
 def arrays(result):
@@ -28,16 +31,64 @@ def test_any_route_gives_the_same_arrays(rng, shape):
         assert_array_equal(dense(result), a, strict=True)
 
 
-@pytest.mark.parametrize("source", ["csr", "csc"])
+@pytest.mark.parametrize("source", ["csr", "csc", "coo"])
 @pytest.mark.parametrize("target", ["bsr:1x1", "bsr:4x8", "bsr:3x7", "tiled:2x5", "bsr:700x1", "other"])
 def test_direct_paths_agree_with_the_general_one(rng, source, target):
     a = sample(rng, (301, 2003), 0.008, "float32")
     a[40:60], a[7, :500] = 0, 1
     start, encoding = (
         tensor(a, source),
-        encoding_for({"csr": "csc", "csc": "csr"}[source] if target == "other" else target, 2),
+        encoding_for({"csr": "csc", "csc": "csr", "coo": "csc"}[source] if target == "other" else target, 2),
     )
     assert arrays(direct.convert(start, encoding, BUDGET)) == arrays(pack(unpack(start), encoding, BUDGET))
+
+
+@pytest.mark.parametrize("shape", [(3000, 70001), (70001, 100_003)], ids=str)
+def test_scattered_transposes_are_what_scipy_stores(rng, shape):
+    a = sp.random_array(shape, density=3e5 / math.prod(shape), format="csr", dtype="float32", rng=rng)
+    levels = [LevelArrays(), LevelArrays(a.indptr, a.indices)]
+    result, expected = (
+        to_format(intake.from_levels(shape, direct.CSR, levels, a.data, BUDGET), "csc", BUDGET),
+        a.tocsc(),
+    )
+    assert_array_equal(result.levels[1].positions, expected.indptr)
+    assert_array_equal(result.levels[1].coordinates, expected.indices)
+    assert_array_equal(result.values, expected.data)
+
+
+@pytest.mark.parametrize("sizes", [(5, 7), (2**31, 2**31), (2**63 - 1, 3, 2**40), (2**20,) * 8, (1, 1)], ids=str)
+def test_the_sort_is_stable_for_keys_of_any_width(rng, sizes):
+    keys = [rng.choice(rng.integers(0, size, 4), 1000) for size in sizes]
+    order, starts = sort_order(keys, sizes, 1000)
+    assert_array_equal(np.arange(1000) if order is None else order, np.lexsort(keys[::-1]))
+    assert starts.sum() == len(set(zip(*keys, strict=True)))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("csr", "dcsc"),
+        ("csc", "coo"),
+        ("dense", "csc"),
+        ("dense", "bsr:8x8"),
+        ("bsr:8x8", "tiled:4x16"),
+        ("bsr:8x8", "dense"),
+        ("coo", "bcsc:64x64"),
+        ("dense", "4:4"),
+    ],
+)
+def test_memory_follows_input_and_output(source, target, dtype):
+    a = np.ones((1024, 1024), dtype)
+    a[:128] = 0
+    start = tensor(a, source)
+    to_format(tensor(a[128:192], source), target, BUDGET)  # Compiling takes memory too.
+    tracemalloc.start()
+    result = to_format(start, target, BUDGET)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert start.nbytes + peak < 4 * (start.nbytes + result.nbytes)
+    assert_array_equal(dense(result), a)
 
 
 def test_blocks_are_what_scipy_stores(rng):
@@ -65,7 +116,7 @@ def test_cost_follows_what_is_stored():
 
 
 @pytest.mark.parametrize(
-    "format", ["crs", "bsr", "bsr:0x2", "bsr:2x", "bsr:-1x2", "tiled:2x2x2", "bsr:" + "9" * 19 + "x1", ""]
+    "format", ["crs", "bsr", "bsr:0x2", "bsr:2x", "bsr:-1x2", "tiled:2x2x2", "bsr:" + "9" * 19 + "x1", "", "0:4", "5:4"]
 )
 def test_unknown_formats_are_named(format):
     with pytest.raises(InvalidFormat, match=repr(format)):

@@ -36,7 +36,8 @@ def count_tiles(tensor: Tensor, tile: tuple[int, ...], budget: Budget) -> Entrie
         encoding, within_a_batch = tensor.encoding, math.prod(tile[:-2]) == 1
         if encoding.is_row_major and within_a_batch:
             return _count_dense(tensor, tile, grid)
-        if encoding == direct.COO and direct.fits_a_table(tensor, max(tensor.shape[0], grid[1])):
+        is_smaller_as_csr = encoding == direct.COO and 2 * tensor.shape[0] <= len(tensor.values)
+        if is_smaller_as_csr and direct.fits_a_table(tensor, grid[1]):
             return _count_csr(convert(tensor, direct.CSR, budget), tile, grid, budget)
         if tensor.rank > 1 and within_a_batch:
             if encoding.compresses_rows and direct.fits_a_table(tensor, grid[-1]):
