@@ -25,28 +25,27 @@ def product_of(
     """a @ b after the options' transposes, ready to run. Integers come out in any type that holds them exactly."""
     assert not (a.tensor.encoding.is_sparse and b.tensor.encoding.is_sparse)
 
-    def product(operands: list[Operand]) -> Product:
-        multiplier = _Factors(operands[0], operands[1], shape, options, context).multiplier()
+    def product(a: Operand, b: Operand) -> Product:
+        multiplier = _Factors(a, b, shape, options, context).multiplier()
         return integer_product(multiplier, shape.inner) if working == INT64 else multiplier.product(working)
 
-    given = [a, b]
+    def converted(side: int, format: str) -> Product:
+        given = (a, b)[side]
+        with context.stopwatch.phase("prepare"):
+            tensor = context.remember(given.key, format, lambda: to_format(given.tensor, format, context.budget))
+        changed = Operand(tensor, None if given.key is None else (given.key, format))
+        quicker = product(a, changed) if side else product(changed, b)
+        if format == "dense":
+            return replace(quicker, flops=quicker.flops * count_nonzero(given, context) // len(tensor.values))
+        return quicker
+
     with context.stopwatch.phase("prepare"):
-        change = quicker_form(given, shape, working, context)
-        if change is not None:
-            side, format = change
-            key, tensor, budget = given[side].key, given[side].tensor, context.budget
-            converted = context.remember(key, format, lambda: to_format(tensor, format, budget))
+        change = quicker_form((a, b), shape, working, context)
     if change is None:
-        return product(given)
-    changed, other = (
-        Operand(converted, None if key is None else (key, format)),
-        to_array(given[1 - side].tensor, budget),
-    )
-    quicker = product([a, changed] if side else [changed, b])
-    if format == "dense":
-        quicker.flops = quicker.flops * count_nonzero(given[side], context) // len(converted.values)
+        return product(a, b)
     # The two forms differ only in what a zero does to an infinity or a NaN.
-    return guarded(quicker, lambda: is_finite(other), lambda: product(given))
+    other = (b, a)[change[0]].tensor.values
+    return guarded(lambda: is_finite(other), lambda: converted(*change)) or product(a, b)
 
 
 def oriented(tensor: Tensor, transpose: bool) -> Tensor:

@@ -38,11 +38,9 @@ class Preparation:
 
     @cached_property
     def rows(self) -> Rows:
-        keep_zeros, _budget = self.pin.block_rows is not None, self.context.budget
+        keep_zeros, budget = self.pin.block_rows is not None, self.context.budget
         with self.context.stopwatch.phase("prepare"):
-            return self._kept(
-                "rows", lambda: fold_rows(self.operand.tensor, self.shape, keep_zeros, self.context.budget)
-            )
+            return self._kept("rows", lambda: fold_rows(self.operand.tensor, self.shape, keep_zeros, budget))
 
     def planned(self, scheme: Scheme, absolute: bool, transposes: bool) -> tuple[Plan, Layout]:
         (rows, inner, columns), csr, context = self.shape.folded, self.rows.csr, self.context

@@ -85,9 +85,7 @@ def _tally(bounds: Array, columns: Array, last_used: Array, stride: int, tallies
     used, group = 0, 0
     for first in range(0, len(columns), stride):
         end = min(first + stride, len(columns))
-        sample = first + first * 40503 // 65536 % (
-            end - first
-        )  # At no fixed step, which a regular pattern could match.
+        sample = first + first * 40503 // 65536 % (end - first)  # A fixed step could match a regular pattern.
         for p in range(np.uint64(first), np.uint64(end)):
             column = np.uint64(columns[p])
             if p == np.uint64(sample):

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tilemul_core.dtypes import INT64, Array
+from tilemul_core.levels import ABSENT
 
 from ..jit.builder import Builder
 from ..jit.cpu import Cpu
@@ -46,9 +47,8 @@ class SpecialisedKernel:
         offsets, strip = range(0, _VECTORS * cpu.vector_bytes, cpu.vector_bytes), _VECTORS * lanes
         for top in range(0, self.rows, height):
             with b.loop(0, width, strip, name="strip") as first:
-                start = (
-                    b.minimum(first, width - strip) * math.itemsize
-                )  # A last, partial strip overlaps the one before.
+                # A last, partial strip overlaps the one before, even in another panel.
+                start = b.minimum(first, width - strip) * math.itemsize
                 sums = {row: [math.zero(lanes)] * _VECTORS for row in range(top, min(top + height, self.rows))}
                 place, loaded, at = dense + start, [], None
                 for number, row, column in tiles[top // height]:
@@ -90,7 +90,7 @@ def specialise(layout: Layout, plan: Plan, scheme: Scheme, c: Array, repeats: in
         pattern, values = _in_order_of_use(layout.parts, plan.blocking.stage, _tile_rows(cpu))
         step = Step._make([0] * len(Step._fields))._replace(height=1, values=address_of(values))
         chunk = layout.chunk_rows[[0, -1]], layout.chunk_work[[0, -1]]
-        single = Layout(np.array([step], INT64), (Part(1, *[pattern[:0]] * 3, values),), *chunk)
+        single = Layout(np.array([step], INT64), (Part(1, ABSENT, ABSENT, ABSENT, values),), *chunk)
         kernel = SpecialisedKernel(scheme.total, rows, pattern.tobytes())
         _made[layout] = Specialised(kernel, single, Plan(plan.blocking, panel=_STRIPS_PER_PANEL * strip))
     return _made[layout]
