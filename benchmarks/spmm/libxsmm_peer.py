@@ -1,0 +1,52 @@
+"""Dense × blocked CSC in LIBXSMM. Its dense operand is already in its packed layout, and its result is not cleared."""
+
+import ctypes
+import itertools
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from .peers import Contender, aligned
+
+PACK = 16
+
+
+@cache
+def library():
+    """None without a C compiler and LIBXSMM (Debian's libxsmm-dev)."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, built = Path(__file__).with_name("libxsmm_tiles.c"), Path(folder, "tiles.so")
+        command = ["cc", "-O2", "-shared", "-fPIC", source, "-o", built, "-lxsmm", "-lxsmmnoblas", "-lm", "-pthread"]
+        try:
+            subprocess.run(command, check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError):
+            return None
+        loaded = ctypes.CDLL(str(built))
+    loaded.compile_tile.restype = ctypes.c_void_p
+    return loaded
+
+
+def libxsmm(x, weights, blocks, isa):
+    """`blocks` divide the rows of x, and the rows and columns of the weights."""
+    height, depth, width = blocks
+    (rows, inner), columns, packs = x.shape, weights.shape[1], height // PACK
+    packed = aligned(x.reshape(-1, packs, PACK, inner // depth, depth).transpose(0, 3, 1, 4, 2))
+    result = aligned(np.zeros((rows // height, columns // width, packs, width, PACK), np.float32))
+    target, tiles = {"avx512": b"skx", "avx2": b"hsw"}[isa], {}  # Left alone, it takes AMD's CPUs for AVX2 ones.
+    for j, k in itertools.product(range(columns // width), range(inner // depth)):
+        tile = weights[k * depth : (k + 1) * depth, j * width : (j + 1) * width].tocsc()
+        if tile.nnz:
+            arrays = tile.indptr.astype(np.uint32), tile.indices.astype(np.uint32), tile.data
+            tiles[j, k] = library().compile_tile(target, packs, depth, width, *(v.ctypes for v in arrays)), tile.data
+    order = sorted(itertools.product(range(len(packed)), tiles), key=lambda call: (call[1][0], call[0]))
+    calls = np.array(
+        [(tiles[j, k][0], *(v.ctypes.data for v in (packed[i, k], tiles[j, k][1], result[i, j]))) for i, (j, k) in order]
+    )
+
+    def run(_alive=(packed, tiles)):
+        library().run_calls(calls.ctypes, ctypes.c_long(len(calls)))
+
+    return Contender(run, lambda: result.transpose(0, 2, 4, 1, 3).reshape(rows, columns))
