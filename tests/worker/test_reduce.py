@@ -12,9 +12,12 @@ from tilemul_core.convert import is_tidy
 from tilemul_core.dtypes import DTYPES, arithmetic_type, is_integral
 from tilemul_core.errors import DoesNotFit, InvalidOption, ShapeMismatch, TooLarge
 from tilemul_worker.context import Resources
-from tilemul_worker.jit.cpu import AVX2, NEON, host_cpu
+from tilemul_worker.jit.cpu import AVX2, BASELINE, NEON, host_cpu
 from tilemul_worker.reduction.groups import Runs
+from tilemul_worker.reduction.kernels import RunKernel, ScatterKernel
+from tilemul_worker.jit.compiler import compile_object
 
+OTHER_LEVELS = ["csf", "dcsr", "dcsc", "4:4"]
 UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 ORACLES = {op: ufunc.reduce for op, ufunc in (UFUNCS | BITWISE).items()} | {"mean": np.mean, "count": np.count_nonzero}
@@ -48,7 +51,7 @@ def test_any_shape_format_and_window(reduce, op, seed):
         a = np.where(a == 0, -1, a)  # Then only padding could bring in a zero.
 
     def any_format(rank):
-        return str(rng.choice(FORMATS if rank > 1 else ["dense", "coo"][: rank + 1]))
+        return str(rng.choice([*FORMATS, *OTHER_LEVELS] if rank > 1 else ["dense", "coo"][: rank + 1]))
 
     if shape and rng.random() < 0.5:
         fields = {"window": rng.choice([1, 2, 3, 9], len(shape)).tolist()}
@@ -86,6 +89,19 @@ def test_runs_of_every_length(reduce, rng, cpu):
     a = np.tril(rng.integers(1, 99, (600, 600))).astype("float32")
     for op in ("sum", "min"):
         assert_array_equal(reduce(resources=resources, a=a, a_format="csr", op=op, axis=1), ORACLES[op](a, 1))
+
+
+@pytest.mark.parametrize("window", [(1, 32), (140, 3), (7, 70), (300, 1)], ids=str)
+def test_large_dense_windows(reduce, rng, window):
+    a = sample(rng, (300, 150), 1, "float32")
+    for op in ("sum", "min"):
+        assert_array_equal(reduce(a=a, op=op, window=window), in_windows(op, a, window))
+
+
+@pytest.mark.parametrize("cpu", [AVX2, NEON, BASELINE], ids=lambda cpu: cpu.isa)
+def test_the_kernels_compile_for_other_cpus(cpu):
+    for kernel in (RunKernel("max", "float32"), RunKernel("sum", "uint8"), ScatterKernel("sum", "float64", 32)):
+        assert compile_object(kernel, cpu)
 
 
 @pytest.mark.parametrize("format", ["dense", "csr", "csc", "coo"])

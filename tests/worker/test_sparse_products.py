@@ -19,9 +19,12 @@ from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_worker import verify
 from tilemul_worker.context import Context, Resources
 from tilemul_worker.execute import execute
-from tilemul_worker.jit.cpu import AVX2, NEON, host_cpu
+from tilemul_worker.jit.cpu import AVX2, BASELINE, NEON, host_cpu
 from tilemul_worker.operations.base import Operand
 from tilemul_worker.products import panels, selected_result
+from tilemul_worker.jit.compiler import compile_object
+from tilemul_worker.products.selector import TopKernel
+from tilemul_worker.spgemm.kernels import Multiply
 
 BOTH_SPARSE = {"a_format": "csr", "b_format": "csr"}
 MIXES = [{}, {"a_format": "csr"}, {"b_format": "csr"}, BOTH_SPARSE]
@@ -86,7 +89,7 @@ def products(draw):
         return tuple(rng.choice([size, size, 1]) for size in sizes)[rng.integers(0, len(sizes) + 1) :]
 
     def formatted(array):
-        formats = SPARSE_FORMATS if array.ndim > 1 else ["coo"]
+        formats = [*SPARSE_FORMATS, "csf", "dcsr", "dcsc", "4:4"] if array.ndim > 1 else ["coo"]
         return tensor(array, str(rng.choice(formats)) if array.ndim and rng.random() < 0.75 else "dense")
 
     shapes = [(k,) if rng.random() < 0.15 else (*broadcasting(batch), *matrix) for matrix in [(m, k), (k, n)]]
@@ -167,6 +170,12 @@ def test_extremes_at_every_width(call, rng, cpu):
         a, b = sample(rng, (9, 12), 0.3, "float32"), sample(rng, (12, width), 1, "float32")
         result, _ = call("matmul", resources, a=a, b=b, a_format="csr", aggregate="max")
         assert_array_equal(dense(result), aggregated(a, b, "max"), strict=True)
+
+
+@pytest.mark.parametrize("cpu", [AVX2, NEON, BASELINE], ids=lambda cpu: cpu.isa)
+def test_the_kernels_compile_for_other_cpus(cpu):
+    for kernel in (Multiply("complex64", 2), Multiply("int64", 1, checked=True), TopKernel("float32")):
+        assert compile_object(kernel, cpu)
 
 
 def test_zeros_cancel_and_never_meet_infinity(call, matmul):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from tilemul_core.tensor import Tensor
 
 from ..context import Context
 from ..operations.base import Operand
-from ..patterns import Numbering, numbered
+from ..patterns import Numbering, broadcast_entries, numbered
 from ..spmm.shapes import Shape
 from .request import Request
 
@@ -45,7 +45,11 @@ class Panels:
         elements = min(max(_ELEMENTS, _MIN_ROWS * width), _MAX_ELEMENTS, context.budget.max_bytes // _BYTES_PER_ELEMENT)
         self._height = max(1, elements // width)
 
-        self._a, self._c = self._slicer(a, len(shape)), request.c and self._slicer(request.c, len(shape))
+        if a.encoding.is_sparse or not request.options.transpose_a:
+            self._a = self._slicer(a, len(shape))
+        else:
+            self._a = self._slicer(request.a.tensor, len(shape), transposes=True)
+        self._c = self._slicer(request.c, len(shape)) if request.c else None
         self._pinned = request.a.pinned and request.a.tensor.encoding == CSR
         b_part = self._slicer(b.tensor, len(shape))
         # A key of its own lets the panels share one layout of a sparse b.
@@ -64,29 +68,28 @@ class Panels:
             yield range(first, first + count), Request.of(a, self._b(box[:-1]), c, self._options)
             first += count
 
-    def _slicer(self, tensor: Tensor, rank: int) -> Callable[[Box], Tensor]:
+    def _slicer(self, tensor: Tensor, rank: int, transposes: bool = False) -> Callable[[Box], Tensor]:
+        """Only a dense tensor can be transposed on the way."""
         shape, budget = (1,) * (rank - tensor.rank) + tensor.shape, self._context.budget
 
-        def within(box: Box) -> Box:
+        def within(box: Box, shape: Shape) -> Box:
             """Dimensions that broadcast, and those that the box leaves out, are whole."""
             sizes = enumerate(shape[:-1])
             return tuple(box[axis] if size != 1 and axis < len(box) else range(size) for axis, size in sizes)
 
-        @lru_cache(1)
-        def whole() -> Tensor:
-            if not tensor.encoding.is_sparse:
-                return Tensor.dense(to_array(tensor, budget).reshape(shape))
-            return convert(tensor, encoding_for("csr", tensor.rank), budget) if tensor.rank > 1 else as_row()
+        if not tensor.encoding.is_sparse:
+            array = to_array(tensor, budget).reshape(shape)
+            array = array.swapaxes(-1, -2) if transposes else array
+            return lambda box: Tensor.dense(array[tuple(slice(r.start, r.stop) for r in within(box, array.shape))])
 
-        def as_row() -> Tensor:
-            entries = unpack(tensor)
-            indices = np.zeros(len(entries.values), INT64), *entries.indices
-            return pack(Entries((1, *tensor.shape), indices, entries.values), CSR, budget)
+        @cache
+        def as_csr() -> Tensor:
+            if tensor.rank > 1:
+                return convert(tensor, encoding_for("csr", tensor.rank), budget)
+            return pack(broadcast_entries(unpack(tensor), shape[-2:], budget, "c"), CSR, budget)
 
         def part(box: Box) -> Tensor:
-            box, source = within(box), whole()
-            if not source.encoding.is_sparse:
-                return Tensor.dense(source.array[tuple(slice(axis.start, axis.stop) for axis in box)])
+            box, source = within(box, shape), as_csr()
             first = sum(axis.start * math.prod(shape[number + 1 : -1]) for number, axis in enumerate(box))
             bounds = source.levels[-1].positions[first : first + math.prod(map(len, box)) + 1]
             stored = slice(bounds[0], bounds[-1])

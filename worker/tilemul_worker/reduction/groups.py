@@ -24,6 +24,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
 _VALUES_PER_THREAD = 1 << 20
+_LONG_RUN = 64  # Shorter runs cost more to finish than to read, so other dimensions go first and leave fewer of them.
 _BLOCK = 128  # NumPy sums along an outer axis one term after another, so longer sums go block by block.
 
 
@@ -62,7 +63,7 @@ class Runs:
         return lengths
 
     def threads(self, context: Context) -> int:
-        return max(1, min(context.threads, len(self.bounds) - 1, int(self.bounds[-1]) // _VALUES_PER_THREAD))
+        return _threads(len(self.bounds) - 1, int(self.bounds[-1]), context)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,49 +94,59 @@ class Scattered:
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """The windows of a row-major array, which is reduced one dimension after another from the last."""
+    """The windows of a row-major array. Its last dimensions are reduced as runs, and the others one by one."""
 
     name: ClassVar[str] = "reduce-dense"
     windows: Windows
 
     def fold(self, op: str, values: Array, context: Context) -> Array:
         shape, sizes, dtype = self.windows.shape, self.windows.sizes, total_type(op, values.dtype)
-        last, runs = self._runs()
-        if runs is None or op == "prod":
-            last = len(shape)
-        else:
-            values = runs.fold(op, values, context)
+        last, line, run = (len(shape), 1, 1) if op == "prod" else self._runs
+        if run >= _LONG_RUN:
+            values, run = _runs_of(len(values), line, run).fold(op, values, context), 1
         for axis in reversed(range(last)):
             if sizes[axis] > 1:
                 array = values.reshape(math.prod(shape[:axis]), shape[axis], -1)
-                values = _down_columns(UFUNCS[op], array, sizes[axis], dtype)
-        return values.astype(dtype, copy=False).reshape(-1)
+                values = _down_columns(UFUNCS[op], array, sizes[axis], dtype).reshape(-1)
+        if run > 1:
+            values = _runs_of(len(values), line, run).fold(op, values, context)
+        return values.astype(dtype, copy=False)
 
-    def _runs(self) -> tuple[int, Runs | None]:
-        """From which dimension on a window's elements are adjacent, and those runs, unless they are single."""
-        shape, axis = self.windows.shape, max(self.windows.split_axes, default=0)
-        line, run = math.prod(shape[axis:]), math.prod(self.windows.sizes[axis:])
-        if run == 1:
-            return axis, None
-        starts = np.arange(math.prod(shape[:axis]))[:, None] * line + np.arange(0, line, run)
-        return axis, Runs(np.append(starts, math.prod(shape)))
+    @property
+    def _runs(self) -> tuple[int, int, int]:
+        """From which dimension on a window's elements are adjacent, and the elements of the array and window there."""
+        axis = max(self.windows.split_axes, default=0)
+        return axis, math.prod(self.windows.shape[axis:]), math.prod(self.windows.sizes[axis:])
 
     def threads(self, context: Context) -> int:
-        _, runs = self._runs()
-        return runs.threads(context) if runs else 1
+        (_, line, run), count = self._runs, math.prod(self.windows.shape)
+        if run < _LONG_RUN:
+            count = math.prod(self.windows.grid[: self._runs[0]]) * line
+        return _threads(count // line * -(-line // run), count, context) if run > 1 else 1
+
+
+def _runs_of(count: int, line: int, run: int) -> Runs:
+    """Each line of values is cut into runs, of which the last may be shorter."""
+    if line % run == 0:
+        return Runs(np.arange(0, count + 1, run))
+    return Runs(np.append(np.arange(0, count, line)[:, None] + np.arange(0, line, run), count))
+
+
+def _threads(runs: int, values: int, context: Context) -> int:
+    return max(1, min(context.threads, runs, values // _VALUES_PER_THREAD))
 
 
 def _down_columns(ufunc: np.ufunc, array: Array, size: int, dtype: np.dtype) -> Array:
     """Reduce each `size` rows of the last two dimensions to one."""
     *outer, rows, columns = array.shape
     whole = rows - rows % size
-    parts = []
+    parts: list[Array] = []
     for part in (array[..., :whole, :].reshape(*outer, -1, size, columns), array[..., None, whole:, :]):
         while part.shape[-2] > _BLOCK:
             part = _down_columns(ufunc, part, _BLOCK, dtype)
         if part.size:
             parts.append(ufunc.reduce(part, axis=-2, dtype=dtype))
-    return np.concatenate(parts, axis=-2)
+    return np.concatenate(parts, axis=-2) if len(parts) > 1 else parts[0]
 
 
 def grouped(a: Tensor, windows: Windows) -> tuple[Groups, Numbering, Array]:

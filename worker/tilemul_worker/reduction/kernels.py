@@ -14,6 +14,7 @@ from ..jit.record import Address, Fields
 
 _VECTORS = 4  # Independent chains, to hide the latency of an addition.
 _UNROLL = 4
+_PREFETCH_BYTES = 2048  # Short runs are all masked loads, which wait for memory far longer than plain ones.
 _TERMS_PER_LANE = 32  # In a block, which is summed plainly. Blocks are summed with compensation.
 
 
@@ -118,6 +119,7 @@ class RunKernel:
             with b.when(start < rest):
                 total.set(in_blocks(start, rest))
             with b.loop(rest, end, lanes, name="p") as p:
+                b.prefetch(fold.values + p * fold.source.itemsize + _PREFETCH_BYTES)
                 total.set(fold.combine(total.get(), fold.load(p, lanes, b.first_lanes(end - p, lanes))))
             b.store(fold.results + run * fold.total.itemsize, fold.across(total.get()))
         return b.finish()

@@ -47,7 +47,7 @@ def product(
             sums = _dense_product(a, b, factor_type, False, budget)
             scale = np.zeros(()) if exact else _dense_product(a, b, FLOAT64, True, budget)
         else:
-            parts = sparse_product(a, b, factor_type, options.aggregate, budget)
+            parts = sparse_product(a, b, factor_type, options, budget)
             if stays_sparse:
                 addends = Entries((), (), np.zeros(0, wide)) if c is None else unpack(c)
                 lists = lined_up([unpack(result), *parts, addends], budget)

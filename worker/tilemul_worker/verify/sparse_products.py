@@ -9,6 +9,7 @@ import numpy as np
 from tilemul_core.budget import Budget
 from tilemul_core.dtypes import INT64, Array, DType
 from tilemul_core.entries import Entries, sort_order, unpack
+from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.tensor import Tensor
 
 from ..patterns import broadcast_entries, joined, numbered
@@ -19,11 +20,11 @@ from .comparison import widened
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
-def sparse_product(a: Tensor, b: Tensor, dtype: DType, aggregate: str, budget: Budget) -> tuple[Entries, Entries]:
+def sparse_product(a: Tensor, b: Tensor, dtype: DType, options: MatmulOptions, budget: Budget) -> tuple[Entries, Entries]:
     """The product in this type, and the magnitudes that bound its rounding."""
     from scipy.sparse import csr_array  # Only `verify` needs SciPy, and it is slow to import.
 
-    shape = ProductShape.of(a.shape, b.shape)
+    shape, aggregate = ProductShape.of(a.shape, b.shape), options.aggregate
     left = _in_batches(unpack(a), (*shape.batch, shape.rows, shape.inner), 0, budget)
     right = _in_batches(unpack(b, not b.encoding.is_sparse), (*shape.batch, shape.inner, shape.columns), 1, budget)
     (*a_batch, i, a_k), (*b_batch, b_k, j), split = left.indices, right.indices, len(left.values)
@@ -35,11 +36,12 @@ def sparse_product(a: Tensor, b: Tensor, dtype: DType, aggregate: str, budget: B
     def multiply(a_values: Array, b_values: Array) -> Entries:
         x = csr_array((a_values, (a_rows, numbers[:split])), (len(rows), len(inner)))
         y = csr_array((b_values, (numbers[split:], b_columns)), (len(inner), len(columns)))
+        if options.selects:  # Otherwise the product is known to fit.
+            work = int(np.diff(y.indptr)[x.indices].sum())
+            budget.check(min(work, math.prod(shape.result)) * dtype.itemsize, "verify's copy of the whole product")
         if aggregate in ("min", "max"):
             found = _extremes(x, y, np.minimum if aggregate == "min" else np.maximum)
         else:
-            work = int(np.diff(y.indptr)[x.indices].sum())
-            budget.check(min(work, math.prod(shape.result)) * dtype.itemsize, "verify's copy of the whole product")
             z = (x @ y).tocoo()
             found = Entries(z.shape, z.coords, z.data / np.diff(x.indptr)[z.row] if aggregate == "mean" else z.data)
         *batch, row = rows.indices(found.indices[0])
