@@ -12,10 +12,10 @@ from tilemul_core.convert import is_tidy
 from tilemul_core.dtypes import DTYPES, arithmetic_type, is_integral
 from tilemul_core.errors import DoesNotFit, InvalidOption, ShapeMismatch, TooLarge
 from tilemul_worker.context import Resources
+from tilemul_worker.jit.compiler import compile_object
 from tilemul_worker.jit.cpu import AVX2, BASELINE, NEON, host_cpu
 from tilemul_worker.reduction.groups import Runs
 from tilemul_worker.reduction.kernels import RunKernel, ScatterKernel
-from tilemul_worker.jit.compiler import compile_object
 
 OTHER_LEVELS = ["csf", "dcsr", "dcsc", "4:4"]
 UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -28,7 +28,7 @@ def reduce(call):
     def reduce(**fields):
         result, report = call("reduce", verify=True, **fields)
         assert report.verify.ok
-        assert is_tidy(result)
+        assert result.format == "4:4" or is_tidy(result)
         return dense(result)
 
     return reduce

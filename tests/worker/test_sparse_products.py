@@ -19,10 +19,10 @@ from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_worker import verify
 from tilemul_worker.context import Context, Resources
 from tilemul_worker.execute import execute
+from tilemul_worker.jit.compiler import compile_object
 from tilemul_worker.jit.cpu import AVX2, BASELINE, NEON, host_cpu
 from tilemul_worker.operations.base import Operand
 from tilemul_worker.products import panels, selected_result
-from tilemul_worker.jit.compiler import compile_object
 from tilemul_worker.products.selector import TopKernel
 from tilemul_worker.spgemm.kernels import Multiply
 
@@ -239,6 +239,8 @@ def test_cost_follows_what_is_stored(call):
     tall = coo((size, 2), [[5, size - 1], [0, 1]], [1, 2])
     result, _ = call("matmul", a=tall, b=[[1, 2], [4, 3]], top_k=1, format="coo")
     assert listed(result) == ([[5, size - 1], [1, 0]], [2, 8])
+    result, _ = call("matmul", a=[[1, 2], [4, 1]], b=tall, transpose_b=True, top_k=1)
+    assert listed(result) == ([[0, 1], [size - 1, 5]], [4, 4])
     with pytest.raises(TooLarge, match="format=coo"):
         call("matmul", a=a, b=a)
 

@@ -26,7 +26,7 @@ def dense_result(request: Request, context: Context) -> Callable[[], tuple[Array
         product = Product(lambda: budget.zeros(shape.result, request.working, "the result"), "empty", layouts, 0, 1)
     else:
         if options.aggregate != "sum" and not request.a.tensor.encoding.is_sparse:
-            request = replace(request, a=_non_zeros(request.a, context))
+            request = replace(request, a=non_zeros(request.a, context))
         if request.a.tensor.encoding.is_sparse and request.b.tensor.encoding.is_sparse:
             return _scattered(request, finish, context)
         if options.aggregate == "sum":
@@ -37,7 +37,7 @@ def dense_result(request: Request, context: Context) -> Callable[[], tuple[Array
     return lambda: (finish(product.run()), effort)
 
 
-def _non_zeros(dense: Operand, context: Context) -> Operand:
+def non_zeros(dense: Operand, context: Context) -> Operand:
     with context.stopwatch.phase("prepare"):
         tensor = context.remember(dense.key, "non-zeros", lambda: to_format(dense.tensor, "coo", context.budget))
     return Operand(tensor, dense.key and (dense.key, "non-zeros"))

@@ -39,7 +39,7 @@ class Panels:
             self.rows, a = _without_empty_rows(a, context)
         if request.working not in (INT64, b.tensor.dtype):
             b = replace(b, tensor=to_dtype(b.tensor, request.working, context.budget), key=None)
-        self._options = request.options.model_copy(update={"transpose_a": False})
+        self._options = request.options.model_copy(update={"transpose_a": False, "repeats": 1})
         shape = Request.of(Operand(a), b, request.c, self._options).result_shape
         self._leading, width = shape[:-1], max(1, shape[-1])
         elements = min(max(_ELEMENTS, _MIN_ROWS * width), _MAX_ELEMENTS, context.budget.max_bytes // _BYTES_PER_ELEMENT)
@@ -50,12 +50,12 @@ class Panels:
         else:
             self._a = self._slicer(request.a.tensor, len(shape), transposes=True)
         self._c = self._slicer(request.c, len(shape)) if request.c else None
-        self._pinned = request.a.pinned and request.a.tensor.encoding == CSR
+        self._pinned = request.a.pinned
         b_part = self._slicer(b.tensor, len(shape))
         # A key of its own lets the panels share one layout of a sparse b.
         whole_b = replace(b, key=b.key or object() if b.tensor.encoding.is_sparse else None)
         self._b: Callable[[Box], Operand] = lru_cache(1)(
-            lambda batch: whole_b if math.prod(b.tensor.shape[:-2]) == 1 else Operand(b_part(batch))
+            lambda batch: whole_b if math.prod(b.tensor.shape[:-2]) == 1 else Operand(b_part(batch), pinned=b.pinned)
         )
         self.total_rows = math.prod(self._leading)
 

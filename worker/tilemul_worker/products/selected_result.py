@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..context import Context
 from ..patterns import Numbering, joined, packed
 from ..sharing import cut, in_rounds, without_progress
 from ..spgemm.gustavson import Workspace
-from .dense_result import dense_result
+from .dense_result import dense_result, non_zeros
 from .panels import Panels
 from .request import Effort, Request
 from .selector import Selector
@@ -70,6 +71,8 @@ def selected_result(request: Request, context: Context) -> Callable[[], tuple[Te
     selector = Selector(request.options, request.dtype, context)
     # A product with a vector is no larger than its operands. Nor, as a rule, is one that c broadcasts.
     is_small = 1 in (request.a.tensor.rank, request.b.tensor.rank) or request.result_shape != request.shape.result
+    if _has_few_columns(request):
+        request = replace(request, a=non_zeros(request.a, context))
     if request.is_sparse:
         fill = (_sparse_at_once if is_small else _sparse_in_panels)(request, context)
     else:
@@ -81,6 +84,14 @@ def selected_result(request: Request, context: Context) -> Callable[[], tuple[Te
         return kept.tensor(), effort
 
     return run
+
+
+def _has_few_columns(request: Request) -> bool:
+    """Whether dense panels would be mostly columns that a sparse b leaves empty, and a's zeros may be skipped."""
+    a, b = request.a.tensor, request.b.tensor
+    if a.encoding.is_sparse or not b.encoding.is_sparse or request.shape.columns <= 2 * len(b.values) + 4096:
+        return False
+    return bool(np.isfinite(b.values).all())
 
 
 def _sparse_at_once(request: Request, context: Context) -> Callable[[_Kept], Effort]:

@@ -14,7 +14,9 @@ from tilemul_core.tensor import Tensor
 from ..context import Context
 from ..jit.record import Address
 from ..sharing import address_of, in_rounds, invoke, share_rows
-from .kernels import FAN_OUT, LEAF, SET_LANES, Count, Multiply, Survey, Task, flag_levels
+from .kernels import FAN_OUT, LEAF, SET_LANES, Multiply, flag_levels
+from .loops import Task
+from .sizes import Count, Survey
 
 INT32, BYTE = np.dtype(np.int32), np.dtype(np.uint8)
 
@@ -34,10 +36,9 @@ class Gustavson:
 
     def __init__(self, a: Tensor, b: Tensor, combine: str, context: Context) -> None:
         self.context, self.dtype, self.height, self.width = context, a.dtype, a.shape[0], b.shape[1]
-        self._operands = a, b
+        self._operands = a, b  # The task holds their addresses.
         kernel = Multiply(name_of(a.dtype), flag_levels(self.width), combine, _may_overflow(a, b, combine))
-        self._side_bytes, self._levels = kernel.side_bytes, kernel.levels
-        self._code = context.resources.jit.load(kernel, context.stopwatch)
+        self.kernel, self.code = kernel, context.resources.jit.load(kernel, context.stopwatch)
 
         self.work = np.zeros(self.height + 1, INT64)
         self.capacity = np.zeros(self.height + 1, INT64)
@@ -45,8 +46,8 @@ class Gustavson:
         arrays = [array for m in (a, b) for array in (m.levels[1].positions, m.levels[1].coordinates, m.values)]
         state = np.zeros(2, INT64)
         addresses = map(address_of, [*arrays, self.work, state, self.capacity])
-        self._task = Task(0, self.height, self.width, *addresses)
-        invoke(context.resources.jit.load(Survey(), context.stopwatch), self._task)
+        self.task = Task(0, self.height, self.width, *addresses)
+        invoke(context.resources.jit.load(Survey(), context.stopwatch), self.task)
         self._fewest_entries = int(state[0])
         self.shares = share_rows(self.work, context.threads)
 
@@ -97,7 +98,7 @@ class Gustavson:
         visitors = np.zeros((len(self.shares), self.width), INT32)
         for slices in zip_longest(*self.shares):
             tasks = [
-                self._task._replace(
+                self.task._replace(
                     first_row=rows.start, end_row=rows.stop, state=address_of(state), side=address_of(side)
                 )
                 for rows, state, side in zip(slices, states, visitors, strict=True)
@@ -114,7 +115,7 @@ class Workspace:
     """One thread's accumulator, and the place where it writes rows of the product."""
 
     def __init__(self, product: Gustavson, columns: Array, values: Array, start: int = 0) -> None:
-        self._code, self._columns, self._values = product._code, columns, values
+        self._code, self._columns, self._values = product.code, columns, values
         padded = product.width + LEAF
         stride = (padded // (LEAF * FAN_OUT) + 1) * FAN_OUT
         self._state = np.array([start, 0], INT64)
@@ -122,14 +123,14 @@ class Workspace:
             product.context.empty([size], BYTE, "the accumulator for a row of the product")
             for size in (
                 padded * product.dtype.itemsize,
-                padded * product._side_bytes,
-                stride * product._levels,
+                padded * product.kernel.side_bytes,
+                stride * product.kernel.levels,
                 padded * INT32.itemsize,
             )
         ]
         for array in (sums, side, flags):
             array.fill(0)
-        self._task = product._task._replace(
+        self._task = product.task._replace(
             state=address_of(self._state),
             columns=address_of(columns),
             values=address_of(values),

@@ -5,18 +5,15 @@ up, so that reading out descends only to the leaves that were touched. A row wit
 reads every leaf.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from ..jit.builder import BYTE, I32, I64, POINTER, Builder, Value, integer, vector
+from ..jit.builder import BYTE, I32, I64, Value, integer, vector
 from ..jit.cpu import Cpu
-from ..jit.idioms import each_bit, each_stored, extreme, mask_bits
-from ..jit.record import Address, Fields
+from ..jit.idioms import each_bit, extreme, mask_bits
 from ..spmm.arithmetic import Arithmetic
+from .loops import Loops
 
 LEAF, FAN_OUT = 8, 64
 _MAX_TOP_FLAGS = 8 * FAN_OUT  # Every row reads all the flags of the top level.
@@ -28,100 +25,11 @@ SET_LANES = np.array([sorted(range(LEAF), key=lambda lane: ~mask >> lane & 1) fo
 """For each mask, its set lanes first."""
 
 
-class Task(NamedTuple):
-    first_row: int
-    end_row: int
-    width: int
-    a_bounds: Address
-    a_columns: Address
-    a_values: Address
-    b_bounds: Address
-    b_columns: Address
-    b_values: Address
-    work: Address
-    """int64 for each row and one more: the products and rows that come before it."""
-    state: Address
-    """Two int64: the entries so far, and whether an integer overflowed."""
-    bounds: Address
-    """int64: bounds[row + 1] becomes the entries so far."""
-    columns: Address = Address(0)
-    values: Address = Address(0)
-    sums: Address = Address(0)
-    """The accumulator. It, `side` and `flags` hold zeros before and after each row."""
-    side: Address = Address(0)
-    flags: Address = Address(0)
-    flags_stride: int = 0
-    found: Address = Address(0)
-    set_lanes: Address = Address(0)
-
-
 def flag_levels(width: int) -> int:
     levels = 1
     while width > LEAF * FAN_OUT ** (levels - 1) * _MAX_TOP_FLAGS:
         levels += 1
     return levels
-
-
-class _Loops:
-    def __init__(self) -> None:
-        self.b = b = Builder(POINTER)
-        self.task = task = Fields(b, b.arguments[0], Task)
-        self._arrays, self.b_columns = (task.a_bounds, task.a_columns, task.b_bounds), task.b_columns
-
-    @contextmanager
-    def rows_of_b(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Loop over a row of a: each position in it, and where the row of b that it meets starts and ends."""
-        b, (a_bounds, a_columns, b_bounds) = self.b, self._arrays
-        with each_stored(b, a_bounds, row) as p:
-            inner = b.load_index(a_columns, p, 32)
-            yield p, b.load_index(b_bounds, inner), b.load_index(b_bounds, inner + 1)
-
-    @contextmanager
-    def columns_met(self, row: Value) -> Iterator[Value]:
-        """Loop over the column of each of a row's products."""
-        with self.rows_of_b(row) as (_, start, end), self.b.loop(start, end, name="q") as q:
-            yield self.b.load_index(self.b_columns, q, 32)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Fills `work`, and `bounds` with an upper bound of the entries. `state` gets a lower bound of them all."""
-
-    def generate(self, cpu: Cpu) -> str:
-        loops = _Loops()
-        b, task = loops.b, loops.task
-        work, upper, lower = (b.variable(b.value(0, I64)) for _ in range(3))
-        with b.loop(task.first_row, task.end_row, name="row") as row:
-            products, longest = b.variable(b.value(0, I64)), b.variable(b.value(0, I64))
-            with loops.rows_of_b(row) as (_, start, end):
-                products.set(products.get() + (end - start))
-                longest.set(extreme(b, "max", longest.get(), end - start))
-            work.set(work.get() + products.get() + 1)
-            upper.set(upper.get() + b.minimum(products.get(), task.width))
-            lower.set(lower.get() + longest.get())
-            b.store(task.work + (row + 1) * 8, work.get())
-            b.store(task.bounds + (row + 1) * 8, upper.get())
-        b.store(task.state, lower.get())
-        return b.finish()
-
-
-@dataclass(frozen=True)
-class Count:
-    """Counts the entries exactly, those that will cancel included. `side` holds the last row to reach each column."""
-
-    def generate(self, cpu: Cpu) -> str:
-        loops = _Loops()
-        b, task = loops.b, loops.task
-        visitors, count = task.side, b.variable(b.load(task.state, I64))
-        with b.loop(task.first_row, task.end_row, name="row") as row:
-            visitor = b.convert("trunc", row + 1, I32)
-            with loops.columns_met(row) as column:
-                is_new = b.load(visitors + column * 4, I32).compare("!=", visitor)
-                count.set(count.get() + b.convert("zext", is_new, I64))
-                b.store(visitors + column * 4, visitor)
-            b.store(task.bounds + (row + 1) * 8, count.get())
-        b.store(task.state, count.get())
-        return b.finish()
 
 
 @dataclass(frozen=True)
@@ -141,7 +49,7 @@ class Multiply:
         return _Multiplier(self, cpu).generate()
 
 
-class _Multiplier(_Loops):
+class _Multiplier(Loops):
     def __init__(self, kernel: Multiply, cpu: Cpu) -> None:
         super().__init__()
         task = self.task

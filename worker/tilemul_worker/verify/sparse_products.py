@@ -20,7 +20,9 @@ from .comparison import widened
 _PRODUCTS_AT_ONCE = 1 << 22
 
 
-def sparse_product(a: Tensor, b: Tensor, dtype: DType, options: MatmulOptions, budget: Budget) -> tuple[Entries, Entries]:
+def sparse_product(
+    a: Tensor, b: Tensor, dtype: DType, options: MatmulOptions, budget: Budget
+) -> tuple[Entries, Entries]:
     """The product in this type, and the magnitudes that bound its rounding."""
     from scipy.sparse import csr_array  # Only `verify` needs SciPy, and it is slow to import.
 
