@@ -1,6 +1,6 @@
 """A small builder of loops and vectors over llvmlite, so that a generator is shaped like the loop it emits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -81,6 +81,9 @@ class Value:
 
     def __or__(self, other: Operand) -> "Value":
         return self._emit("or_", "", other)
+
+    def __xor__(self, other: Operand) -> "Value":
+        return self._emit("xor", "", other)
 
     def __lshift__(self, other: Operand) -> "Value":
         return self._emit("shl", "", other)
@@ -211,6 +214,14 @@ class Builder:
         """An element of an array of unsigned integers, as an i64."""
         return self.convert("zext", self.load(array + position * (bits // 8), integer(bits)), I64)
 
+    def gather(self, array: Value, offsets: Value, element: Type, mask: Value) -> Value:
+        """The elements at a vector of offsets, in bytes. Lanes outside the mask are not read, and give 0."""
+        lanes = offsets.type.count
+        addresses = self.splat(self.convert("ptrtoint", array, I64), lanes) + offsets
+        pointers, type = self.convert("inttoptr", addresses, vector(POINTER, lanes)), vector(element, lanes)
+        name = f"llvm.masked.gather.{_suffix(type)}.v{lanes}p0"
+        return self.intrinsic(name, type, pointers, self.value(1, I32), mask, self.value(0, type))
+
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.ir.store(value.raw, address.raw, align=1)
@@ -248,6 +259,29 @@ class Builder:
             done = self.ir.append_basic_block(f"{name}.done")
             self.ir.cbranch((following < stop).raw, body, done)
             self.ir.position_at_end(done)
+
+    @contextmanager
+    def repeat(self, name: str = "repeat") -> Iterator[Callable[[Value], None]]:
+        """while True, with a function that breaks if its condition holds"""
+        body, done = self.ir.append_basic_block(name), self.ir.append_basic_block(f"{name}.done")
+
+        def break_if(condition: Value) -> None:
+            rest = self.ir.append_basic_block(f"{name}.on")
+            self.ir.cbranch(condition.raw, done, rest)
+            self.ir.position_at_end(rest)
+
+        self.ir.branch(body)
+        self.ir.position_at_end(body)
+        yield break_if
+        self.ir.branch(body)
+        self.ir.position_at_end(done)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emit straight-line code that runs once, before everything else."""
+        current, self.ir = self.ir, self._slots
+        yield
+        self.ir = current
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""Index notation and einsum strings: their syntax trees, and the parser."""

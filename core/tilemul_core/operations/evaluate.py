@@ -1,0 +1,80 @@
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import InvalidOption, quote
+from ..notation.parser import parse
+from ..notation.syntax import InvalidExpression
+from ..options import OperandOptions, Options
+from ..reports import Report, Section
+from .base import OperandSpec, Operation
+from .examples import CSR, MATRIX
+
+
+class EvaluateOptions(Options):
+    expression: str
+    """Index notation, such as y[i] = A[i,j] * x[j], which names the operands; or an einsum string over a, b, c..."""
+    explain: bool = False
+    """Add the loop order, the merge lattices and the generated code to the report."""
+
+
+class Stage(Section):
+    statement: str
+    """With every sum written out."""
+    kernel: str
+    """How it is computed: by matmul, or by loops whose output is dense, an insertion, a workspace or a sort."""
+    graph: tuple[str, ...]
+    """The iteration graph's edges, each with the tensor whose levels ask for it."""
+    loop_order: tuple[str, ...]
+    loops: tuple[str, ...]
+    """What each loop runs over, indented as they nest."""
+
+
+class Explanation(Section):
+    loop_order: tuple[str, ...]
+    """Of the stage that does the most work, outermost first."""
+    lattices: tuple[str, ...]
+    """For each loop, the sets of sparse operands whose presence gives a case of its own."""
+    stages: tuple[Stage, ...]
+    code: str
+    """LLVM IR."""
+
+
+class EvaluateReport(Report):
+    explain: Explanation | None = None
+
+
+class Evaluate(Operation):
+    def operands_of(self, fields: Mapping[str, Any]) -> tuple[OperandSpec, ...]:
+        if "expression" not in fields:
+            raise InvalidOption("evaluate needs an expression, such as y[i] = A[i,j] * x[j]", "expression")
+        if not isinstance(text := fields["expression"], str):
+            raise InvalidExpression(f"expression must be text, not {quote(text)}")
+        assignment = parse(text)
+        names = assignment.operands
+        taken = {*self.options.model_fields, *(f"{x}_{y}" for x in names for y in OperandOptions.model_fields)}
+        if clashes := [name for name in names if name in taken]:
+            raise InvalidExpression(f"a tensor cannot be called {clashes[0]}, which is the name of an option")
+        specs = [OperandSpec(name, "A tensor that the expression reads.") for name in names]
+        if assignment.target.name not in {*names, *taken}:
+            specs.append(OperandSpec(assignment.target.name, "The tensor on the left; it is not read.", required=False))
+        return tuple(specs)
+
+
+OPERATION = Evaluate(
+    "evaluate",
+    "Compile and run an expression in index notation, over tensors in any formats",
+    (),
+    EvaluateOptions,
+    EvaluateReport,
+    {
+        "A matrix plus its transpose": {"expression": "C[i,j] = A[i,j] + A[j,i]", "A": MATRIX, "A_format": "csr"},
+        "A sampled product": {
+            "expression": "C[i,j] = S[i,j] * U[i,k] * V[j,k]",
+            "S": CSR,
+            "U": [[1, 2], [3, 4]],
+            "V": [[1, 0], [0, 1], [1, 1]],
+        },
+        "An einsum string": {"expression": "ij,ij->i", "a": CSR, "b": CSR, "format": "dense"},
+    },
+    names_its_operands=True,
+)

@@ -1,0 +1,84 @@
+"""All that the planner knows of a request: sizes, encodings and counts, but no pattern and no values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilemul_core.encoding import Encoding
+from tilemul_core.tensor import Tensor
+
+from .terms import Statement
+
+UNIT = "unit"
+"""An index of size 1, which gives a scalar a level in which it can be absent."""
+_TYPICAL_SIZE, _TYPICAL_WIDTH, _TYPICAL_FIBER = 4096, 64, 8
+
+
+def fits_a_table(size: float, stored: float) -> bool:
+    """Whether an array of this size keeps the cost in step with what is stored."""
+    return size <= 4 * stored + (1 << 16)
+
+
+@dataclass(frozen=True)
+class Profile:
+    encoding: Encoding
+    shape: tuple[int, ...]
+    counts: tuple[float, ...]
+    """Of each level's positions."""
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Profile":
+        counts = (level.type.count(arrays, extent) for level, arrays, extent in tensor.walk())
+        return Profile(tensor.encoding, tensor.shape, tuple(map(float, counts)))
+
+    @staticmethod
+    def estimated(encoding: Encoding, shape: tuple[int, ...], nonzeros: float) -> "Profile":
+        """As if the non-zeros were spread evenly."""
+        counts = [1.0]
+        for level in encoding.levels:
+            below = counts[-1] * level.size(shape)
+            counts.append(below if level.type.is_full else min(below, nonzeros))
+        return Profile(encoding, shape, tuple(counts[1:]))
+
+    @property
+    def stored(self) -> float:
+        return self.counts[-1] if self.counts else 1.0
+
+    @cached_property
+    def densities(self) -> tuple[float, ...]:
+        """For each level, the share of all its possible paths that are stored."""
+        paths, densities = 1.0, []
+        for level, count in zip(self.encoding.levels, self.counts, strict=True):
+            paths *= level.size(self.shape)
+            densities.append(min(1.0, max(count, 1.0) / max(paths, 1.0)))
+        return tuple(densities)
+
+
+@dataclass(frozen=True)
+class Facts:
+    sizes: Mapping[str, int]
+    tensors: Mapping[str, Profile]
+    max_bytes: float = math.inf
+
+    def __hash__(self) -> int:
+        return hash((tuple(self.sizes.items()), tuple(self.tensors.items()), self.max_bytes))
+
+    def shape(self, indices: Sequence[str]) -> tuple[int, ...]:
+        return tuple(1 if index == UNIT else self.sizes[index] for index in indices)
+
+    def with_tensor(self, name: str, profile: Profile) -> "Facts":
+        return replace(self, tensors={**self.tensors, name: profile})
+
+    def typical(self, statement: Statement) -> "Facts":
+        """The same formats at everyday sizes. The plan for these serves every request that it suits well enough."""
+        accesses = statement.value.accesses
+        narrow = set(self.sizes).difference(*(access.free for access in accesses if access.is_sparse))
+        width = _TYPICAL_WIDTH if len(narrow) < len(self.sizes) else _TYPICAL_SIZE
+        sizes = {index: width if index in narrow else _TYPICAL_SIZE for index in self.sizes}
+        tensors = {}
+        for access in accesses:
+            shape = tuple(max((sizes[index] for index in x.indices), default=1) for x in access.subscripts)
+            nonzeros = _TYPICAL_SIZE * float(_TYPICAL_FIBER) ** (len(shape) - 1 or -1)
+            tensors[access.tensor] = Profile.estimated(self.tensors[access.tensor].encoding, shape, nonzeros)
+        return Facts(sizes, tensors)

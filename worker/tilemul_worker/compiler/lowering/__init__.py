@@ -1,0 +1,1 @@
+"""From a `Nest` to LLVM. Nothing is decided here."""

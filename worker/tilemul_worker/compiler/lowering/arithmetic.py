@@ -1,0 +1,199 @@
+"""Operators on elements, one at a time or a vector at a time. Integer overflow is recorded, never ignored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal, TypeAlias
+
+from llvmlite import ir
+
+from tilemul_core.dtypes import INT64, DType
+from tilemul_core.notation.syntax import COMPARISONS, NEGATE
+
+from ...jit.builder import BIT, BYTE, F32, F64, I64, Builder, Type, Value, Variable, integer, vector
+from ..lattice import presence
+from ..terms import Apply
+from ..types import BOOL, UINT64, held_as
+from . import complexes
+
+Flag: TypeAlias = Value | Literal[True]
+"""A condition, or True where it is known to hold."""
+_LOWEST = -(2**63)
+
+
+@dataclass(frozen=True)
+class Element:
+    value: Value
+    """Zero wherever it is absent."""
+    present: Flag = True
+
+
+def all_of(flags: Sequence[Flag]) -> Flag:
+    unknown = [flag for flag in flags if flag is not True]
+    return reduce(Value.__and__, unknown) if unknown else True
+
+
+def any_of(flags: Sequence[Flag]) -> Flag:
+    unknown = [flag for flag in flags if flag is not True]
+    return reduce(Value.__or__, unknown) if len(unknown) == len(flags) else True
+
+
+def in_memory(dtype: DType) -> Type:
+    if dtype.kind == "c":
+        return vector(F32 if dtype.itemsize == 8 else F64, 2)
+    return (F32 if dtype.itemsize == 4 else F64) if dtype.kind == "f" else integer(8 * dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    b: Builder
+    overflowed: Variable
+    lanes: int = 1
+    mask: Flag = True
+    """The lanes in use."""
+
+    def shaped(self, scalar: Type) -> Type:
+        return vector(scalar, self.lanes) if self.lanes > 1 else scalar
+
+    def number(self, value: float, dtype: DType) -> Value:
+        if dtype.kind == "c":
+            return self.b.constants([value, 0], in_memory(dtype))
+        return self.b.value(value, self.shaped(BIT if dtype == BOOL else in_memory(dtype)))
+
+    def spread(self, value: Value) -> Value:
+        """In every lane."""
+        return value if self.lanes == 1 or isinstance(value.type, ir.VectorType) else self.b.splat(value, self.lanes)
+
+    def spread_flag(self, flag: Flag) -> Flag:
+        return flag if flag is True else self.spread(flag)
+
+    def bit(self, flag: Flag) -> Value:
+        return self.number(1, BOOL) if flag is True else flag
+
+    def bits(self, flag: Flag) -> Value:
+        """A bit for each lane."""
+        return self.b.convert("zext", self.b.convert("bitcast", self.bit(flag), integer(self.lanes)), I64)
+
+    def count(self, flag: Flag) -> Value:
+        return self.b.math("ctpop", self.bits(flag))
+
+    def loaded(self, stored: Value, dtype: DType) -> Value:
+        """From the type in memory to the one in which it is held."""
+        if dtype == BOOL:
+            return stored.compare("!=", 0)
+        if dtype.kind in "iu":
+            return self.b.convert("sext" if dtype.kind == "i" else "zext", stored, self.shaped(I64))
+        return stored
+
+    def to_store(self, value: Value, dtype: DType) -> Value:
+        return self.b.convert("zext", value, self.shaped(BYTE)) if dtype == BOOL else value
+
+    def converted(self, value: Value, source: DType, target: DType) -> Value:
+        source = held_as(source)
+        if source == target:
+            return value
+        if target == BOOL:
+            return self.is_nonzero(value, source)
+        if target.kind == "c" and source.kind != "c":
+            real = self.converted(value, source, target.type(0).real.dtype)
+            return complexes.joined(real, self.b.value(0, real.type))
+        if {source, target} == {INT64, UINT64}:
+            self.check(value < 0)
+            return value
+        widen = (
+            "zext" if target.kind in "iu" else {"b": "uitofp", "u": "uitofp", "i": "sitofp"}.get(source.kind, "fpext")
+        )
+        return self.b.convert(widen, value, self.shaped(in_memory(target)))
+
+    def is_nonzero(self, value: Value, dtype: DType) -> Value:
+        differs = value.compare("!=", 0)
+        return Value.__or__(*complexes.parts(differs)) if dtype.kind == "c" else differs
+
+    def check(self, overflows: Value) -> None:
+        self.overflowed.set(self.overflowed.get() | (self.count(all_of([overflows, self.mask])) > 0))
+
+    def apply(self, term: Apply, arguments: Sequence[Element]) -> Element:
+        types = [BOOL, term.working, term.working] if term.op == "where" else [term.working] * len(arguments)
+        values = [self.converted(x.value, y.dtype, z) for x, y, z in zip(arguments, term.arguments, types, strict=True)]
+        flags = [argument.present for argument in arguments]
+        present = presence(term, flags, all_of, any_of)
+        if term.op == "where":
+            if all_of(flags[1:]) is not True:
+                present = all_of([present, self.b.select(values[0], self.bit(flags[1]), self.bit(flags[2]))])
+            return Element(self.b.select(*values), present)
+        x, *others = values
+        value = self.binary(term.op, x, others[0], term.working) if others else self.unary(term.op, x, term.working)
+        if term.op in ("*", "/") and present is not True and term.dtype != INT64:
+            value = self.b.select(present, value, 0)
+        return Element(value, present)
+
+    def unary(self, op: str, x: Value, dtype: DType) -> Value:
+        b = self.b
+        if op == "relu":
+            return self.binary("max", x, self.number(0, dtype), dtype)
+        if dtype.kind in "bu":
+            return x  # abs is all that is left.
+        if dtype == INT64:
+            self.check(x.compare("==", _LOWEST))
+            negated = self.number(0, dtype) - x
+            return negated if op == NEGATE else b.select(x < 0, negated, x)
+        if op == NEGATE:
+            return Value(b, b.ir.fneg(x.raw))
+        return complexes.function(b, op, x) if dtype.kind == "c" else b.math("fabs" if op == "abs" else op, x)
+
+    def binary(self, op: str, x: Value, y: Value, dtype: DType) -> Value:
+        if op in COMPARISONS:
+            return self._compare(op, x, y, dtype)
+        if op in ("min", "max"):
+            keeps = self._compare("<" if op == "min" else ">", x, y, dtype)
+            return self.b.select(keeps | x.compare("!=", x) if dtype.kind == "f" else keeps, x, y)  # NaN spreads.
+        if op in ("&", "|", "^"):
+            return x & y if op == "&" else x | y if op == "|" else x ^ y
+        if op == "/":
+            return complexes.divide(self.b, x, y) if dtype.kind == "c" else complexes.quotient(x, y)
+        if op == "*":
+            return self._multiply(x, y, dtype)
+        result = x + y if op == "+" else x - y
+        if dtype == INT64:
+            self.check(((x ^ result) & (y ^ result if op == "+" else x ^ y)) < 0)
+        return result
+
+    def accumulate(self, total: Value, term: Value, dtype: DType) -> Value:
+        """Only a running sum may fuse with a product, so that a * b - a * b is still zero."""
+        if dtype.kind == "f":
+            return Value(self.b, self.b.ir.fadd(total.raw, term.raw, flags=["contract"]))
+        return self.binary("+", total, term, dtype)
+
+    def sums(self, vectors: Sequence[Value], dtype: DType) -> Value:
+        """A vector of each one's sum. They are halved in pairs, so that no addition has an idle lane."""
+        width = self.lanes
+        while width > 1:
+            pairs = list(zip(vectors[::2], vectors[1::2], strict=False)) or [(vectors[0], vectors[0])]
+            length = vectors[0].type.count * min(2, len(vectors))
+            low = [lane for lane in range(length) if lane % width < width // 2]
+            width //= 2
+            halves = [[self.b.shuffle(x, [lane + skip for lane in low], y) for skip in (0, width)] for x, y in pairs]
+            vectors = [replace(self, lanes=len(low)).binary("+", x, y, dtype) for x, y in halves]
+        return vectors[0]
+
+    def wrapping_product(self, x: Value, y: Value) -> tuple[Value, Value]:
+        """Of two integers, and whether it wrapped."""
+        pair = self.b.ir.smul_with_overflow(x.raw, y.raw)
+        return Value(self.b, self.b.ir.extract_value(pair, 0)), Value(self.b, self.b.ir.extract_value(pair, 1))
+
+    def _multiply(self, x: Value, y: Value, dtype: DType) -> Value:
+        if dtype.kind == "f":
+            return Value(self.b, self.b.ir.fmul(x.raw, y.raw, flags=["contract"]))
+        if dtype.kind == "c":
+            return complexes.multiply(x, y)
+        product, wrapped = self.wrapping_product(x, y)
+        self.check(wrapped)
+        return product
+
+    def _compare(self, op: str, x: Value, y: Value, dtype: DType) -> Value:
+        if dtype.kind in "bu":
+            return Value(self.b, self.b.ir.icmp_unsigned(op, x.raw, y.raw))
+        holds = x.compare(op, y)
+        if dtype.kind != "c":
+            return holds
+        return (Value.__and__ if op == "==" else Value.__or__)(*complexes.parts(holds))

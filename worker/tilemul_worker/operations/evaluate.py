@@ -1,0 +1,72 @@
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tilemul_core.convert import to_dtype
+from tilemul_core.encoding import Encoding
+from tilemul_core.errors import blame
+from tilemul_core.formats import encoding_for
+from tilemul_core.notation.parser import parse
+from tilemul_core.operations.evaluate import EvaluateOptions
+from tilemul_core.operations.matmul import MatmulOptions
+from tilemul_core.options import Options
+from tilemul_core.reports import Kernel
+from tilemul_core.tensor import Tensor
+
+from ..compiler.binding import Program, bind
+from ..compiler.evaluation import Evaluation, multiply, plan_for
+from ..compiler.explanation import explain
+from ..compiler.formats import default_encoding
+from ..compiler.handoff import PlainProduct
+from ..compiler.planning import Plan
+from ..context import Context
+from ..verify.expressions import expression
+from .base import Operand, Outcome, finished
+
+
+def run(operands: Mapping[str, Operand], options: EvaluateOptions, context: Context) -> Outcome:
+    with context.stopwatch.phase("prepare"):
+        program = bind(parse(options.expression), operands, context.budget)
+    if options.format is None:
+        encoding = default_encoding(program, context.budget)
+        options = options.model_copy(update={"format": str(encoding)})
+    else:
+        with blame("format"):
+            encoding = encoding_for(options.format, len(program.shape))
+    plan = plan_for(program, encoding, context)
+    if len(plan.stages) == 1 and (product := plan.stages[0].product):
+        outcome = _as_matmul(program, product, options, context)
+    else:
+        outcome = _as_stages(program, plan, encoding, options, context)
+    if options.explain:
+        outcome.sections["explain"] = explain(plan, program.tables, context.cpu)
+    return outcome
+
+
+def _as_matmul(program: Program, product: PlainProduct, options: Options, context: Context) -> Outcome:
+    common = MatmulOptions(**{name: getattr(options, name) for name in Options.model_fields})
+    outcome = multiply(product, program.tables.operands, common, context)
+    kernel: Kernel = outcome.sections["kernel"]
+    a, b = (program.tables.names[access.tensor] for access in (product.a, product.b))
+    layouts = {a: kernel.layouts["a"], b: kernel.layouts["b"]}
+    if a == b:
+        layouts[a] = ", ".join(dict.fromkeys([kernel.layouts["a"], kernel.layouts["b"]]))
+    return Outcome(outcome.result, outcome.sections | {"kernel": kernel.model_copy(update={"layouts": layouts})})
+
+
+def _as_stages(program: Program, plan: Plan, encoding: Encoding, options: Options, context: Context) -> Outcome:
+    evaluation, last, budget = Evaluation(program, plan, options.repeats, context), plan.stages[-1], context.budget
+    # Only a sort leaves zeros behind.
+    as_wanted = last.nest.output != "sort" and not last.product and last.result.encoding == encoding
+    is_finished = as_wanted and options.dtype is None and last.nest.dtype == program.dtype
+
+    def compute() -> Tensor:
+        result = evaluation.run()
+        return finished(result if options.dtype else to_dtype(result, program.dtype, budget), options, budget)
+
+    result = context.measure(evaluation.run if is_finished else compute, options.repeats)
+    result = replace(result, encoding=encoding)  # It is equal already, but may have another name.
+    sections: dict[str, Any] = {"kernel": evaluation.report(context)}
+    if options.verify:
+        sections["verify"] = expression(program, result, context)
+    return Outcome(result, sections)

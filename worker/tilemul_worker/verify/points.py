@@ -1,0 +1,103 @@
+"""Tables of points in an expression's index space, made by joining the operands' non-zeros as a database would."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from tilemul_core.budget import Budget
+from tilemul_core.dtypes import INT64, Array
+from tilemul_core.entries import Entries
+
+from ..compiler.lattice import Support
+from ..compiler.terms import Access
+
+MAX_POINTS = 1 << 22
+
+
+class TooManyPoints(Exception):
+    """Ask again for fewer owners."""
+
+
+@dataclass(frozen=True)
+class Points:
+    owners: Array
+    """For each point, the one in an earlier table from which it was made."""
+    indices: Mapping[str, Array]
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def take(self, which: Array | slice) -> "Points":
+        return Points(self.owners[which], {index: at[which] for index, at in self.indices.items()})
+
+
+def keys_of(columns: Sequence[Array], sizes: Sequence[int], count: int) -> Array:
+    """One number for each row, in Python's integers if 64 bits are too few."""
+    dtype = INT64 if math.prod(max(size, 1) for size in sizes) < 2**63 else np.dtype(object)
+    keys = np.zeros(count, dtype)
+    for column, size in zip(columns, sizes, strict=True):
+        keys = keys * size + column.astype(dtype)
+    return keys
+
+
+@dataclass(frozen=True)
+class Space:
+    sizes: Mapping[str, int]
+    entries: Mapping[str, Entries]
+    budget: Budget
+
+    def extended(self, points: Points, indices: Sequence[str], support: Support) -> Points:
+        """Each point with all values of these further indices at which the support may hold, sorted by owner."""
+        start = Points(np.arange(len(points)), points.indices)
+        tables = [self._filled(table, indices) for table in self._joined(start, support)]
+        owners = np.concatenate([table.owners for table in tables])
+        columns = [np.concatenate([table.indices[index] for table in tables]) for index in indices]
+        keys = keys_of([owners, *columns], [len(points), *(self.sizes[index] for index in indices)], len(owners))
+        first = np.unique(keys, return_index=True)[1]
+        new = {index: column[first] for index, column in zip(indices, columns, strict=True)}
+        return Points(owners[first], {**points.take(owners[first]).indices, **new})
+
+    def _joined(self, points: Points, support: Support) -> list[Points]:
+        if isinstance(support, Access):
+            return [self._matches(points, support)]
+        if support.op == "|":
+            return [table for part in support.parts for table in self._joined(points, part)]
+        return reduce(lambda tables, part: [x for y in tables for x in self._joined(y, part)], support.parts, [points])
+
+    def _matches(self, points: Points, access: Access) -> Points:
+        """Only plain subscripts narrow the points down."""
+        entries = self.entries[access.tensor]
+        axes = {str(x): axis for x, axis in zip(access.subscripts, entries.indices, strict=True) if x.is_plain}
+        if len(axes) < len(access.subscripts):
+            keys = keys_of(list(axes.values()), [self.sizes[index] for index in axes], len(entries.values))
+            distinct = np.unique(keys, return_index=True)[1]
+            axes, count = {index: axis[distinct] for index, axis in axes.items()}, len(distinct)
+        else:
+            count = len(entries.values)
+        shared = [index for index in axes if index in points.indices]
+        sizes = [self.sizes[index] for index in shared]
+        theirs = keys_of([axes[index] for index in shared], sizes, count)
+        ours, order = keys_of([points.indices[index] for index in shared], sizes, len(points)), np.argsort(theirs)
+        first, last = np.searchsorted(theirs[order], ours, "left"), np.searchsorted(theirs[order], ours, "right")
+        repeated, ranks = self._repeated(points, last - first)
+        found = order[np.repeat(first, last - first) + ranks]
+        return Points(repeated.owners, {index: axis[found] for index, axis in axes.items()} | dict(repeated.indices))
+
+    def _filled(self, points: Points, indices: Sequence[str]) -> Points:
+        for index in indices:
+            if index not in points.indices:
+                repeated, ranks = self._repeated(points, np.full(len(points), self.sizes[index]))
+                points = Points(repeated.owners, {**repeated.indices, index: ranks})
+        return points
+
+    def _repeated(self, points: Points, counts: Array) -> tuple[Points, Array]:
+        """Each point so many times, and each copy's number."""
+        total = int(counts.sum(dtype=float))
+        if total > MAX_POINTS and points.owners[0] != points.owners[-1]:
+            raise TooManyPoints
+        self.budget.check_array([total, len(points.indices) + 2], INT64, "verify's table of terms")
+        copies = np.repeat(np.arange(len(points)), counts)
+        return points.take(copies), np.arange(total) - (np.cumsum(counts) - counts)[copies]
