@@ -32,6 +32,11 @@ def test_floats_round_as_python_rounds_them(read, rng):
     assert read("\n".join(words), kind="table").values.tobytes() == np.array([float(word) for word in words]).tobytes()
 
 
+def test_indices_may_outgrow_32_bits_midway(read):
+    levels = read(f"5 6\n{2**31 - 1} 1\n{2**31} 1234567890123\n{2**40} 2\n", kind="edges").levels
+    assert [level.coordinates.tolist() for level in levels] == [[5, 2**31 - 1, 2**31, 2**40], [6, 1, 1234567890123, 2]]
+
+
 def test_an_integer_type_keeps_large_values_exact(read_dense):
     assert read_dense("9007199254740993,-1.20e2", kind="table", dtype="int64").tolist() == [[2**53 + 1, -120]]
 
@@ -128,6 +133,7 @@ def test_smtx(read_dense):
         ("tns", "2 2\n3 3\n1 1 1\n", "ends after 1 of the 2"),
         ("tns", "2\n3 3\n0 0 1\n3 3 1\n", "line 4: .* holds a 0"),
         ("tns", "3\n3 3\n1 1 1\n", "line 1: '3' is no entry"),
+        ("tns", "0", "line 1: '0' is no entry"),
         ("tns", "1 " * 10, "rank must be"),
         ("smtx", "2, 2, 2\n0 2 1\n0 1\n", "line 2: offsets must rise"),
         ("smtx", "2, 2, 2\n0 1 2\n0 2\n", "line 3: the column 2"),

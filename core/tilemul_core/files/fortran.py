@@ -99,11 +99,21 @@ def _separate(
             words[length], at, length = byte_at(text, at), at + 1, length + 1
         if at == size:
             return at, length, _ENDS_EARLY
-        line, end, found, previous = at, at, 0, _SPACE
-        while end < size and byte_at(text, end) != _LF and byte_at(text, end) != _CR:
-            found += (byte_at(text, end) > _SPACE) & (previous <= _SPACE)
-            previous, end = byte_at(text, end), end + 1
+        line = end = at
+        found = points = letters = odd = 0
+        previous, char = _SPACE, byte_at(text, at)
+        while char > _CR or char not in (_LF, _CR):
+            found += (char > _SPACE) & (previous <= _SPACE)
+            points += char == _POINT
+            letters += char > _NINE
+            odd += ((char == _PLUS) | (char == _MINUS)) & (previous > _SPACE) & (previous <= _NINE)
+            words[np.uint64(length + end - line)] = char
+            end += 1
+            previous, char = char, byte_at(text, end)
         fields = min(per_line, count) if found else 0
+        if found == fields and not odd and (points == found or not decimals) and (letters == found or not scale):
+            at, length, count = end, length + end - line, count - fields  # The copy needs no change.
+            continue
         for field in range(fields):
             stop = end if found == fields else min(line + (field + 1) * width, end)
             while at < stop and byte_at(text, at) <= _SPACE:
@@ -140,8 +150,5 @@ def _separate(
             at += 1
         if at < end:
             return line, length, _MISALIGNED
-        if not found:
-            words[length] = _SPACE  # Or a CR before this blank line and an LF after it would count as one.
-            length += 1
         count -= fields
     return at, length, 0

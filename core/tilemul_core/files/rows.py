@@ -7,9 +7,9 @@ import numpy as np
 
 from ..dtypes import DTYPES, FLOAT64, INT64, Array, is_integral
 from ..errors import InvalidTensor
-from ..levels import coordinate_type
 from ..options import OperandOptions
 from . import literals, scanner
+from .digits import powers_of_ten
 from .literals import SPACE, NotANumber
 from .text import Span, Text, shown
 
@@ -48,14 +48,12 @@ class Rows:
         return self.text.error(_scan(self.text, self.start, self.layout, row + 1).end, problem)
 
     def coordinates(self, shape: Sequence[int], base: int, hint: str = "") -> list[Array]:
-        """The index columns, checked and counted from 0."""
-        axes = []
+        """The index columns, checked and then counted from 0 in place."""
         for axis, size in zip(self.indices, shape, strict=True):
             if len(axis) and not base <= int(axis.min()) <= int(axis.max()) < size + base:
                 row = int(((axis < base) | (axis > size + base - 1)).argmax())
                 raise self.error(row, f"the index {axis[row]} is not between {base} and {size + base - 1}{hint}")
-            axes.append(np.subtract(axis, base, out=np.empty(len(axis), coordinate_type(size)), casting="unsafe"))
-        return axes
+        return list(np.subtract(self.indices, base, out=self.indices) if base else self.indices)
 
     def check_offsets(self, offsets: Array, count: int, base: int) -> None:
         """The first rows' indices, which cut `count` entries into the rows or columns of a matrix."""
@@ -105,44 +103,46 @@ def read_rows(text: Text, start: int, layout: Layout, count: int | None = None) 
 
 
 def _scan(text: Text, start: int, layout: Layout, capacity: int) -> Rows:
-    indices = np.empty((layout.roles.count(b"i"), capacity), np.uint64)
+    indices = np.empty((layout.roles.count(b"i"), capacity), np.int32)
     values = np.empty((capacity, layout.roles.count(b"v")), np.uint64)
     data, roles = np.frombuffer(text.data, np.uint8), np.frombuffer(layout.roles, np.uint8)
     dialect = ord(layout.separator), ord(layout.point), layout.whole, layout.flows
     at, row, unsigned = start, 0, 0
     while row < capacity:
         if len(data) - start >= WORTH_COMPILING:
-            at, row = scanner.scan(data, at, row, roles, *dialect, scanner.powers_of_ten(), indices, values)
+            at, row = scanner.scan(data, at, row, roles, *dialect, powers_of_ten(), indices, values)
         if row == capacity or not (span := text.word(at) if layout.flows else text.line(at)):
             break
         at = span.end
         try:
-            if words := [span.content] if layout.flows else literals.cells(span.content, layout.separator):
-                unsigned += _read_row(span, words, layout, indices[:, row], values[row])
-                row += 1
+            if not (words := [span.content] if layout.flows else literals.cells(span.content, layout.separator)):
+                continue
+            place, numbers = _parsed(span, words, layout)
         except NotANumber as problem:
             raise text.error(span.start, str(problem)) from None
+        if indices.dtype != INT64 and any(abs(index) >= 2**31 for index in place):
+            narrow, indices = indices, np.empty(indices.shape, INT64)
+            indices[:, :row] = narrow[:, :row]
+        indices[:, row] = place
+        if layout.whole:
+            values[row] = np.array([number % 2**64 for number in numbers], np.uint64)
+            unsigned += sum(number >= 2**63 for number in numbers)
+        else:
+            values[row].view(FLOAT64)[:] = numbers
+        row += 1
     typed = values[:row].view(INT64 if layout.whole else FLOAT64)
     if unsigned and np.count_nonzero(typed < 0) > unsigned:
         raise InvalidTensor("the file has negative integers and some over 2**63 - 1, so no integer type holds them all")
-    return Rows(text, start, layout, indices[:, :row].view(INT64), values[:row] if unsigned else typed, at)
+    return Rows(text, start, layout, indices[:, :row], values[:row] if unsigned else typed, at)
 
 
-def _read_row(line: Span, words: list[bytes], layout: Layout, indices: Array, values: Array) -> int:
-    """Gives the number of values that only uint64 holds."""
-    numbers: list[float] = []
-    index = 0
-    for role, word in zip(layout.roles, words, strict=False):
-        if role == scanner.VALUE:
-            numbers.append((literals.whole if layout.whole else literals.real)(word, layout.point))
-        elif role == scanner.INDEX:
-            if (number := literals.whole(word, layout.point)) >= 2**63:
-                raise NotANumber(f"the index {number} is over 2**63 - 1")
-            indices[index], index = number % 2**64, index + 1
+def _parsed(line: Span, words: list[bytes], layout: Layout) -> tuple[list[int], list[float]]:
+    read_value = literals.whole if layout.whole else literals.real
+    columns = list(zip(layout.roles, words, strict=False))
+    indices = [literals.whole(word, layout.point) for role, word in columns if role == scanner.INDEX]
+    values = [read_value(word, layout.point) for role, word in columns if role == scanner.VALUE]
     if not len(layout.roles.rstrip(b"-")) <= len(words) <= len(layout.roles):
         raise NotANumber(f"expected {len(layout.roles)} columns, but {shown(line.content)} has {len(words)}")
-    if not layout.whole:
-        values.view(FLOAT64)[:] = numbers
-        return 0
-    values[:] = np.array([number % 2**64 for number in numbers], np.uint64)
-    return sum(number >= 2**63 for number in numbers)
+    if max(indices, default=0) >= 2**63:
+        raise NotANumber(f"the index {max(indices)} is over 2**63 - 1")
+    return indices, values

@@ -55,7 +55,7 @@ def _header(text: Text, lines: list[Span]) -> _Header:
         return _Header(len(words[0]) - 1)
     first = sizes_in(text, lines[0])
     shape = sizes_in(text, lines[1]) if len(lines) > 1 else []
-    if first[:1] != [len(shape)]:
+    if not shape or first[:1] != [len(shape)]:
         raise text.error(lines[0].start, f"{shown(lines[0].content)} is no entry, nor a rank followed by as many sizes")
     counts = first[1:] if count_line is None else sizes_in(text, count_line)
     if len(counts) > 1:
