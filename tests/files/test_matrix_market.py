@@ -36,6 +36,14 @@ def test_what_scipy_writes(read_dense, rng, symmetry, dtype):
         assert_array_equal(read_dense(buffer.getvalue()), a, strict=True)
 
 
+@pytest.mark.parametrize("symmetry", ["general", "symmetric"])
+def test_a_large_file_listed_by_columns(read_dense, rng, symmetry):
+    a = np.tril(sample(rng, (230, 230), 0.9))
+    a = a + a.T if symmetry == "symmetric" else a
+    scipy.io.mmwrite(buffer := io.BytesIO(), sp.csc_array(a).tocoo(), symmetry=symmetry)
+    assert_array_equal(read_dense(buffer.getvalue()), a)
+
+
 def test_text_as_people_save_it(read_dense):
     changes = [("\n", "\r\n"), ("\n", "\r"), ("\n", " \n\n"), (" ", "\t"), ("\n", "\n  "), ("%%", " %")]
     changes += [("250", spelling) for spelling in ("2.5D+02", "+2.5e2", "25.d1", ".25+003", "250 % last")]

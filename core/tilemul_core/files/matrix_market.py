@@ -17,6 +17,7 @@ from ..entries import Entries, unpack
 from ..errors import NotAcceptable
 from ..options import OperandOptions
 from ..tensor import Tensor
+from . import listing
 from .extras import NO_EXTRAS, Extras, refuse_extras
 from .rows import Layout, read_rows, sizes_in
 from .symmetry import Symmetry, mirrored, reflected
@@ -53,8 +54,7 @@ def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
     header = _header(text)
     if header.count is None:
         return intake.from_array(_array(text, header))
-    entries = _entries(text, header)
-    return intake.from_entries(entries.shape, entries.indices, entries.values, budget)
+    return listing.to_coo(*_entries(text, header), budget)
 
 
 def _header(text: Text) -> _Header:
@@ -79,12 +79,14 @@ def _header(text: Text) -> _Header:
     return _Header(field, cast(Symmetry, symmetry), tuple(sizes), count, line.end)
 
 
-def _entries(text: Text, header: _Header) -> Entries:
+def _entries(text: Text, header: _Header) -> tuple[Entries, bool]:
+    """And whether they were listed by columns. Mirroring a lower triangle keeps each row in order."""
     roles = b"i" * len(header.shape) + b"v" * _NUMBERS_PER_VALUE[header.field]
     rows = read_rows(text, header.end, Layout(roles, whole="integer" in header.field), header.count)
     indices = rows.coordinates(header.shape, 1)
     values = np.ones(len(rows)) if header.field == "pattern" else _typed(rows.values, header)
-    return mirrored(Entries(header.shape, tuple(indices), values), header.symmetry, rows.error, text.budget)
+    listed = Entries(header.shape, tuple(indices), values)
+    return mirrored(listed, header.symmetry, rows.error, text.budget), listing.is_by_columns(listed)
 
 
 def _array(text: Text, header: _Header) -> Array:

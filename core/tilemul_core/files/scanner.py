@@ -43,6 +43,18 @@ def scan(
         index = value = 0
         for column in range(len(roles)):
             role = roles[_U(column)]
+            if role == INDEX:  # Most are a few digits and then one separator.
+                digits, count = leading_digits(eight_bytes_at(text, at))
+                after = byte_at(text, at + count)
+                if column == last:
+                    is_plain = (after == _LF) | (flows & (after == _SPACE))
+                else:
+                    is_plain = (after == separator) & (byte_at(text, at + count + 1) > _SPACE)
+                if is_plain & (count > 0):
+                    indices[_U(index), _U(row)] = np.int64(digits)
+                    index += 1
+                    at += count + (column < last)
+                    continue
             is_quoted = (byte_at(text, at) == _QUOTE) & (not flows)
             if is_quoted:
                 at += 1

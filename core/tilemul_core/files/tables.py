@@ -7,9 +7,11 @@ import numpy as np
 
 from .. import intake
 from ..budget import Budget
+from ..entries import Entries
 from ..errors import InvalidOption, InvalidTensor
 from ..options import OperandOptions
 from ..tensor import Tensor
+from . import listing
 from .dialect import Dialect, dialect_of
 from .rows import Layout, Rows, read_rows, wants_integers
 from .text import Text, head_of
@@ -67,8 +69,8 @@ def read_edges(upload: Upload, options: OperandOptions, budget: Budget) -> Tenso
     hint = "; see this operand's base and shape options"
     indices = rows.coordinates(shape[::step], base, hint)[::step]
     values = np.ones(len(rows)) if weight is None else rows.values.reshape(-1)
-    del rows
-    return intake.from_entries(shape, indices, values, budget)
+    entries = Entries(shape, tuple(indices), values)
+    return listing.to_coo(entries, listing.is_by_columns(entries), budget)
 
 
 def _edge_columns(text: Text, dialect: Dialect) -> tuple[int, int, int | None]:

@@ -10,10 +10,11 @@ from itertools import islice
 from .. import intake
 from ..budget import Budget
 from ..encoding import MAX_RANK
+from ..entries import Entries
 from ..errors import InvalidOption, InvalidTensor
 from ..options import OperandOptions
 from ..tensor import Tensor
-from . import literals
+from . import listing, literals
 from .rows import Layout, read_rows, sizes_in, wants_integers
 from .text import Span, Text, shown
 from .upload import Upload
@@ -42,8 +43,8 @@ def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
     shape = options.shape or header.shape or [int(axis.max(initial=0)) + 1 - base for axis in rows.indices]
     hint = "; the file holds a 0, so its indices count from 0" * (options.base is None and not base)
     indices, values = rows.coordinates(intake.checked_shape(shape), base, hint), rows.values.reshape(-1)
-    del rows
-    return intake.from_entries(shape, indices, values, budget)
+    entries = Entries(tuple(shape), tuple(indices), values)
+    return listing.to_coo(entries, listing.is_by_columns(entries), budget)
 
 
 def _header(text: Text, lines: list[Span]) -> _Header:
