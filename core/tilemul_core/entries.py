@@ -10,7 +10,7 @@ from .dtypes import FLOAT32, INT64, Array, cast, is_half, is_integral, largest_m
 from .encoding import Encoding, Level
 from .errors import DoesNotFit
 from .levels import Extent, LevelArrays, Overfull, coordinate_type, run_starts
-from .sorting import stable_order
+from .sorting import sort_keys
 from .tensor import Tensor
 from .widths import check_widths
 
@@ -75,10 +75,8 @@ def pack(entries: Entries, encoding: Encoding, budget: Budget) -> Tensor:
     shape, values = entries.shape, entries.values
     coordinates = [level.coordinates(entries.indices[level.dimension]) for level in encoding.levels]
     del entries  # Unless the caller keeps them, each array is now freed as its sorted copy replaces it.
-    if (order := stable_order(coordinates, [level.size(shape) for level in encoding.levels])) is not None:
+    if (order := sort_keys(coordinates, [level.size(shape) for level in encoding.levels])) is not None:
         values = values.take(order)
-        for number in range(len(coordinates)):
-            coordinates[number] = coordinates[number].take(order)
         del order
     if not (starts := _run_starts(coordinates, len(values))).all():
         coordinates, values = [axis[starts] for axis in coordinates], sum_duplicates(values, starts)
@@ -137,8 +135,8 @@ def _index(
 
 def sort_order(keys: Sequence[Array], sizes: Sequence[int], count: int) -> tuple[Array | None, Array]:
     """The stable order that sorts by these keys (None if they are sorted), and where each run of equal keys starts."""
-    order = stable_order(keys, sizes)
-    return order, _run_starts(keys if order is None else [key.take(order) for key in keys], count)
+    order = sort_keys(sorted_keys := list(keys), sizes)
+    return order, _run_starts(sorted_keys, count)
 
 
 def _run_starts(keys: Sequence[Array], count: int) -> Array:

@@ -9,29 +9,34 @@ from .levels import coordinate_type
 
 _FEW = 256  # Below this, lexsort's one call is quicker.
 
-Field = tuple[Array, int, int]
-"""Some bits of a key: the key, the lowest of them, and how many they are."""
+Field = tuple[int, int, int]
+"""Some bits of a key: its number, the lowest of them, and how many they are."""
 
 
-def stable_order(keys: Sequence[Array], sizes: Sequence[int]) -> Array | None:
-    """The order that sorts by these keys, each below its size, the first foremost. None if they are sorted."""
+def sort_keys(keys: list[Array], sizes: Sequence[int]) -> Array | None:
+    """Replace these keys, each below its size and the first foremost, with sorted copies, and give their order.
+
+    None if they are sorted already. One key is replaced at a time, so that its memory can go before the next.
+    """
     if is_sorted(keys):
         return None
     count = len(keys[0])
     if count < _FEW:
-        return np.lexsort(keys[::-1])
-    # A radix sort with very wide digits. Each entry's number, in a word's low bits, keeps equal digits in order.
-    bits, order = (count - 1).bit_length(), None
-    for digit in _digits(keys, sizes, 64 - bits):
-        words = np.zeros(count, np.uint64)
-        for key, low, width in digit:
-            words <<= width
-            np.bitwise_or(words, _bits(key if order is None else key.take(order), low, width), out=words)
-        words <<= bits
-        words |= _unsigned(np.arange(count, dtype=coordinate_type(count)))
-        words.sort()
-        words &= (1 << bits) - 1
-        order = words.view(np.int64) if order is None else order.take(words.view(np.int64))
+        order = np.lexsort(keys[::-1])
+    else:
+        # A radix sort with very wide digits. Each entry's number, in a word's low bits, keeps equal digits in order.
+        bits = (count - 1).bit_length()
+        first, *others = _digits(keys, sizes, 64 - bits)
+        words = _sorted_words(keys, first, bits, None)
+        if not others:
+            _read_back(keys, first, words, bits)
+            return _numbers(words, bits)
+        order = _numbers(words, bits)
+        del words
+        for digit in others:
+            order = order.take(_numbers(_sorted_words(keys, digit, bits, order), bits))
+    for number in range(len(keys)):
+        keys[number] = keys[number].take(order)
     return order
 
 
@@ -49,11 +54,11 @@ def _digits(keys: Sequence[Array], sizes: Sequence[int], capacity: int) -> Itera
     """The keys' bits in groups of `capacity`, the least significant group first."""
     digit: list[Field] = []
     room = capacity
-    for key, size in zip(reversed(keys), reversed(sizes), strict=True):
-        low, high = 0, min((size - 1).bit_length(), 8 * key.itemsize)
+    for number, size in reversed(list(enumerate(sizes))):
+        low, high = 0, min(size - 1, np.iinfo(keys[number].dtype).max).bit_length()
         while low < high:
             width = min(high - low, room)
-            digit.insert(0, (key, low, width))
+            digit.insert(0, (number, low, width))
             low, room = low + width, room - width
             if not room:
                 yield digit
@@ -62,10 +67,31 @@ def _digits(keys: Sequence[Array], sizes: Sequence[int], capacity: int) -> Itera
         yield digit
 
 
-def _bits(key: Array, low: int, width: int) -> Array:
-    bits: Array = _unsigned(key) >> low
-    bits &= (1 << width) - 1
-    return bits
+def _sorted_words(keys: Sequence[Array], digit: list[Field], bits: int, order: Array | None) -> Array:
+    words = np.zeros(len(keys[0]), np.uint64)
+    for number, low, width in digit:
+        part = _unsigned(keys[number] if order is None else keys[number].take(order)) >> low
+        part &= (1 << width) - 1
+        words <<= width
+        words |= part
+        del part
+    words <<= bits
+    words |= _unsigned(np.arange(len(words), dtype=coordinate_type(len(words))))
+    words.sort()
+    return words
+
+
+def _read_back(keys: list[Array], digit: list[Field], words: Array, bits: int) -> None:
+    """Take whole keys from the sorted words, which is quicker than fetching each from its old place."""
+    for number, _, width in reversed(digit):
+        keys[number] = np.right_shift(words, bits, out=np.empty(len(words), keys[number].dtype), casting="unsafe")
+        keys[number] &= (1 << width) - 1
+        bits += width
+
+
+def _numbers(words: Array, bits: int) -> Array:
+    words &= (1 << bits) - 1
+    return words.view(np.int64)
 
 
 def _unsigned(array: Array) -> Array:

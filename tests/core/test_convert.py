@@ -36,6 +36,8 @@ def test_any_route_gives_the_same_arrays(rng, shape):
 def test_direct_paths_agree_with_the_general_one(rng, source, target):
     a = sample(rng, (301, 2003), 0.008, "float32")
     a[40:60], a[7, :500] = 0, 1
+    a[100:140] = (a[100] != 0) * rng.integers(1, 9, (40, 2003))  # Rows with equal columns,
+    a[120, a[120].nonzero()[0][-1]], a[120, -1] = 0, 1  # and one that differs only at its end.
     start, encoding = (
         tensor(a, source),
         encoding_for({"csr": "csc", "csc": "csr", "coo": "csc"}[source] if target == "other" else target, 2),

@@ -1,7 +1,7 @@
 """CSR to CSC and back, by a counting sort.
 
 Where neighbouring values go to far-apart columns, every write of that sort would miss the cache. Then the values are
-first dealt into a few hundred buckets of columns, and each bucket is sorted within the cache.
+first dealt into about a hundred buckets of columns, and each bucket is sorted within the cache.
 """
 
 import numpy as np
@@ -23,16 +23,19 @@ def other_way(tensor: Tensor, encoding: Encoding, budget: Budget) -> Tensor:
     source, count = tensor.levels[1], len(tensor.values)
     bounds = budget.zeros([outer + 1], INT64, f"the positions of {encoding}")
     rows, values = np.empty(count, coordinate_type(inner)), np.empty_like(tensor.values)
-    shift = min((outer // _BUCKETS).bit_length(), 16) if _is_scattered(source.coordinates) else 0
+    old, bits = (source.positions, source.coordinates, as_bits(tensor.values)), as_bits(values)
+    spare_bits = 8 * rows.itemsize - (inner - 1).bit_length()
+    shift = min((outer // _BUCKETS).bit_length(), spare_bits) if _is_scattered(source.coordinates) else 0
     # Each cursor starts where its bucket does, and so ends where the next one starts.
-    cursors, bits = np.zeros(-(-outer >> shift), coordinate_type(count + 1)), as_bits(values)
-    rest = np.empty(count, np.uint16) if shift else None
-    _deal(source.positions, source.coordinates, as_bits(tensor.values), shift, cursors, rows, bits, rest)
-    if rest is None:
-        bounds[1:] = cursors
+    cursors = np.zeros(-(-outer >> shift), coordinate_type(count + 1))
+    _count(source.coordinates, shift, cursors)
+    if shift:
+        tags, room = as_bits(rows), int(np.diff(cursors, append=count).max())
+        _deal(*old, shift, cursors, tags, bits)
+        _sort_buckets(cursors, shift, tags, bits, np.empty(room, tags.dtype), np.empty(room, bits.dtype), bounds)
     else:
-        room = int(np.diff(cursors, prepend=0).max())
-        _sort_buckets(cursors, shift, rest, rows, bits, np.empty(room, rows.dtype), np.empty(room, bits.dtype), bounds)
+        _scatter(*old, cursors, rows, bits)
+        bounds[1:] = cursors
     return Tensor.of(tensor.shape, encoding, [LevelArrays(), LevelArrays(bounds, rows)], values)
 
 
@@ -51,50 +54,82 @@ def _counts_to_starts(cursors: Array, start: int) -> None:
 
 
 @compiled
-def _deal(
-    bounds: Array,
-    columns: Array,
-    values: Array,
-    shift: int,
-    cursors: Array,
-    rows: Array,
-    dealt: Array,
-    rest: Array | None,
-) -> None:
-    """Into buckets of 2**shift columns. `rest` gets each value's column within its bucket; None means a shift of 0."""
-    bits, mask = np.uint64(0 if rest is None else shift), np.uint64((1 << shift) - 1)
+def _count(columns: Array, shift: int, cursors: Array) -> None:
     for p in range(len(columns)):
-        cursors[np.uint64(columns[p]) >> bits] += 1
+        cursors[np.uint64(columns[p]) >> np.uint64(shift)] += 1
     _counts_to_starts(cursors, 0)
+
+
+@compiled
+def _scatter(bounds: Array, columns: Array, values: Array, cursors: Array, rows: Array, moved: Array) -> None:
+    row = 0
+    while row < len(bounds) - 1:
+        first, length, height = np.uint64(bounds[row]), np.uint64(bounds[row + 1] - bounds[row]), 1
+        # Rows with the same columns, as in blocks, go together: their values are neighbours in each column.
+        while height < _AHEAD and row + height < len(bounds) - 1:
+            other = np.uint64(bounds[row + height])
+            if not length or np.uint64(bounds[row + height + 1]) - other != length or columns[other] != columns[first]:
+                break
+            differences = 0
+            for p in range(length):
+                differences |= columns[first + p] ^ columns[other + p]
+            if differences:
+                break
+            height += 1
+        if height == 1:
+            for p in range(first, first + length):
+                column, value = np.uint64(columns[p]), values[p]
+                q = cursors[column]
+                cursors[column] = q + 1
+                rows[np.uint64(q)], moved[np.uint64(q)] = row, value
+                prefetch(rows, q + _AHEAD)
+                prefetch(moved, q + _AHEAD)
+        else:
+            for p in range(first, first + length):
+                column = np.uint64(columns[p])
+                q = cursors[column]
+                cursors[column] = q + height
+                soon = cursors[np.uint64(columns[min(p + np.uint64(_AHEAD), first + length - np.uint64(1))])]
+                for step in (0, height - 1):
+                    prefetch(rows, soon + step)
+                    prefetch(moved, soon + step)
+                for step in range(height):
+                    rows[np.uint64(q + step)] = row + step
+                    moved[np.uint64(q + step)] = values[p + np.uint64(step) * length]
+        row += height
+
+
+@compiled
+def _deal(bounds: Array, columns: Array, values: Array, shift: int, cursors: Array, tags: Array, dealt: Array) -> None:
+    """Into buckets of 2**shift columns. A value's tag is its row, and in the low bits its column within the bucket."""
+    bits, mask = np.uint64(shift), np.uint64((1 << shift) - 1)
     for row in range(len(bounds) - 1):
         for p in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
             column, value = np.uint64(columns[p]), values[p]
             q = cursors[column >> bits]
             cursors[column >> bits] = q + 1
-            rows[np.uint64(q)], dealt[np.uint64(q)] = row, value
-            prefetch(rows, q + _AHEAD)
+            tags[np.uint64(q)], dealt[np.uint64(q)] = np.uint64(row) << bits | column & mask, value
+            prefetch(tags, q + _AHEAD)
             prefetch(dealt, q + _AHEAD)
-            if rest is not None:
-                rest[np.uint64(q)] = column & mask
-                prefetch(rest, q + 2 * _AHEAD)
 
 
 @compiled
 def _sort_buckets(
-    ends: Array, shift: int, rest: Array, rows: Array, values: Array, old_rows: Array, old_values: Array, bounds: Array
+    ends: Array, shift: int, tags: Array, values: Array, old_tags: Array, old_values: Array, bounds: Array
 ) -> None:
-    start = 0
+    """Sort each bucket in place by column, which leaves plain rows in `tags`."""
+    bits, mask, start = np.uint64(shift), np.uint64((1 << shift) - 1), 0
     for bucket in range(len(ends)):
         first, count = np.uint64(start), np.uint64(ends[bucket] - start)
         cursors = bounds[1 + (bucket << shift) :][: 1 << shift]
         for p in range(count):
-            old_rows[p], old_values[p] = rows[first + p], values[first + p]
+            old_tags[p], old_values[p] = tags[first + p], values[first + p]
         for p in range(count):
-            cursors[rest[first + p]] += 1
+            cursors[old_tags[p] & mask] += 1
         _counts_to_starts(cursors, start)
         for p in range(count):
-            column, row, value = rest[first + p], old_rows[p], old_values[p]
-            q = cursors[column]
-            cursors[column] = q + 1
-            rows[np.uint64(q)], values[np.uint64(q)] = row, value
+            tag, value = np.uint64(old_tags[p]), old_values[p]
+            q = cursors[tag & mask]
+            cursors[tag & mask] = q + 1
+            tags[np.uint64(q)], values[np.uint64(q)] = tag >> bits, value
         start = ends[bucket]
