@@ -223,6 +223,15 @@ def test_the_order_of_unusual_values(matmul, formats):
     assert kept([-(2**63)] * 20, top_k=2) == [0, 1]
 
 
+@pytest.mark.parametrize("formats", MIXES, ids=str)
+def test_verify_accepts_a_selection_of_rounded_and_infinite_values(call, rng, formats):
+    for unit in (1, 1 + 2j):
+        a, b = (rng.standard_normal((30, 30), "float32") * unit for _ in range(2))
+        a[rng.random(a.shape) < 0.02] = np.inf
+        for rule in ({"top_k": 3}, {"threshold": 4}):
+            assert call("matmul", a=a, b=b, rank_by="magnitude", verify=True, **formats, **rule)[1].verify.ok
+
+
 def test_cost_follows_what_is_stored(call):
     size = 10**18
     a = coo((size, size), [[3, size - 1], [size - 1, 7]], [2.0, 5.0])

@@ -22,6 +22,9 @@ def compare_selection(result: Entries, expected: Array, bound: Array, options: M
     low = high = scores = _scores(expected, options)
     if expected.dtype != INT64 and options.ranks:
         low, high = scores - bound, scores + bound
+        if expected.dtype.kind == "c":  # An infinite term gives an infinity or NaN, depending on the order of the sum.
+            is_finite = np.isfinite(expected)
+            low, high = np.where(is_finite, low, -np.inf), np.where(is_finite, high, np.inf)
     may_stay = rows[-1] != columns if options.exclude_diagonal else np.ones(len(kept), bool)
     is_small = (
         (expected == 0) if expected.dtype == INT64 else abs(expected) <= bound + precision(result.values.dtype)[1]
