@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from tilemul_worker.context import Resources
 from tilemul_worker.jit.cpu import AVX2
 from tilemul_worker.spmm.plan import make_plan
+from tilemul_worker.spmm.specialised import STRIPS_PER_COMPILE
 
 from . import libxsmm_peer, patterns, roofline
 from .ours import RESOURCES, Tilemul, operand
@@ -49,7 +50,7 @@ def against_peers(matrices, columns=128, dtype="float32", threads=1, rivals=tupl
             if peer := PEERS[rival](a, b, aligned(np.zeros((a.shape[0], columns), dtype)), threads):
                 contenders[rival] = peer
         with threadpool_limits(threads, user_api="blas"):
-            times = race(contenders, *_expected(a, b))
+            times = race(contenders, *_expected(a, b), threads)
         flops, ours = 2 * a.nnz * columns, times["tilemul"]
         nbytes = b.itemsize * (a.nnz + (len(np.unique(a.indices)) + a.shape[0]) * columns) + a.indices.nbytes
         share = roofline.least_seconds(flops, nbytes, b.itemsize, threads) / ours
@@ -62,19 +63,20 @@ def pruned_against_blas(matrices):
 
 
 def against_libxsmm(matrices):
-    isa = RESOURCES.jit.cpu.isa
-    if libxsmm_peer.library() is None or isa not in ("avx512", "avx2"):
+    target = {"avx512": b"skx", "avx2": b"hsw"}.get(RESOURCES.jit.cpu.isa)
+    if libxsmm_peer.library() is None or target is None:
         return
     transposed, x = _operands(sp.random_array((512, 512), density=0.1, rng=rng), 2048)
     weights, x = transposed.T.tocsr(), aligned(x.T)
-    contenders = {"tilemul": Tilemul(a=operand(x), b=operand(weights))}
-    contenders["bcsc"] = Tilemul(a=operand(x), b=operand(weights), b_format="bcsc:128x128")
-    for blocks in [(32, 32, 32), (64, 128, 128), (128, 128, 128), (128, 256, 64)]:
-        contenders[",".join(map(str, blocks))] = libxsmm_peer.libxsmm(x, weights, blocks, isa)
-    times = race(contenders, *(part.T for part in _expected(transposed, x.T)))
-    _, _, default, *tuned = times.values()
-    yield Row("its default blocks", default / times["tilemul"], _rates(times, 2 * weights.nnz * len(x)))
-    yield Row("its best blocks", min(tuned) / times["tilemul"], "")
+    # Left to itself, LIBXSMM 1.17 generates AVX2 code on every AMD CPU.
+    for title, chosen in [("its own choice of ISA", None), ("told the ISA", target)]:
+        contenders = {"tilemul": Tilemul(a=operand(x), b=operand(weights), b_format="bcsc:128x128")}
+        for blocks in [(32, 32, 32), (64, 128, 128), (128, 128, 128), (128, 256, 64)]:
+            contenders[",".join(map(str, blocks))] = libxsmm_peer.libxsmm(x, weights, blocks, chosen)
+        times = race(contenders, *(part.T for part in _expected(transposed, x.T)))
+        ours, default, *tuned = times.values()
+        yield Row(f"{title}, default blocks", default / ours, _rates(times, 2 * weights.nnz * len(x)))
+        yield Row(f"{title}, best blocks", min(tuned) / ours, "")
 
 
 def against_own_float32(matrices, dtype, without_vnni=False):
@@ -111,7 +113,9 @@ def given_dense(matrices):
     for name, pattern in patterns.blocks(rng).items():
         a, b = _operands(pattern, 128)
         contenders = {"tilemul": Tilemul(a=operand(a.toarray()), b=operand(b))}
-        times = race(contenders | {"BLAS": PEERS["BLAS"](a, b, np.zeros((a.shape[0], 128), b.dtype), 1)}, *_expected(a, b))
+        times = race(
+            contenders | {"BLAS": PEERS["BLAS"](a, b, np.zeros((a.shape[0], 128), b.dtype), 1)}, *_expected(a, b)
+        )
         yield Row(name, times["BLAS"] / times["tilemul"], _rates(times, 2 * a.nnz * 128))
 
 
@@ -120,7 +124,9 @@ def specialised(matrices):
         if pattern.nnz + pattern.shape[0] <= 4096:
             a, b = _operands(pattern, 128)
             contenders = {x: Tilemul(a=operand(a), b=operand(b)) for x in ("specialised", "general")}
-            report = contenders["specialised"].call(repeats=70_000)[1]
+            report = contenders["specialised"].call(repeats=STRIPS_PER_COMPILE // 4)[1]
+            if report.kernel.name != "specialised":
+                continue
             times = race(contenders, *_expected(a, b))
             detail = f"{_rates(times, 2 * a.nnz * 128)}; {report.timing.compile_ms:.0f} ms to compile"
             yield Row(name, times["general"] / times["specialised"], detail)

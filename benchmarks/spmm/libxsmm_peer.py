@@ -29,13 +29,13 @@ def library():
     return loaded
 
 
-def libxsmm(x, weights, blocks, isa):
-    """`blocks` divide the rows of x, and the rows and columns of the weights."""
+def libxsmm(x, weights, blocks, target):
+    """`blocks` divide the rows of x, and the rows and columns of the weights. `target` may be None."""
     height, depth, width = blocks
     (rows, inner), columns, packs = x.shape, weights.shape[1], height // PACK
     packed = aligned(x.reshape(-1, packs, PACK, inner // depth, depth).transpose(0, 3, 1, 4, 2))
     result = aligned(np.zeros((rows // height, columns // width, packs, width, PACK), np.float32))
-    target, tiles = {"avx512": b"skx", "avx2": b"hsw"}[isa], {}  # Left alone, it takes AMD's CPUs for AVX2 ones.
+    tiles = {}
     for j, k in itertools.product(range(columns // width), range(inner // depth)):
         tile = weights[k * depth : (k + 1) * depth, j * width : (j + 1) * width].tocsc()
         if tile.nnz:
@@ -43,7 +43,10 @@ def libxsmm(x, weights, blocks, isa):
             tiles[j, k] = library().compile_tile(target, packs, depth, width, *(v.ctypes for v in arrays)), tile.data
     order = sorted(itertools.product(range(len(packed)), tiles), key=lambda call: (call[1][0], call[0]))
     calls = np.array(
-        [(tiles[j, k][0], *(v.ctypes.data for v in (packed[i, k], tiles[j, k][1], result[i, j]))) for i, (j, k) in order]
+        [
+            (tiles[j, k][0], *(v.ctypes.data for v in (packed[i, k], tiles[j, k][1], result[i, j])))
+            for i, (j, k) in order
+        ]
     )
 
     def run(_alive=(packed, tiles)):

@@ -6,7 +6,7 @@ libxsmm_smmfunction compile_tile(const char *target, int packs, int depth, int w
                                  const unsigned *rows, const float *values) {
   libxsmm_descriptor_blob storage;
   libxsmm_init();
-  libxsmm_set_target_arch(target);
+  if (target) libxsmm_set_target_arch(target);
   const libxsmm_gemm_descriptor *shape =
       libxsmm_sgemm_descriptor_init(&storage, packs, width, depth, depth, 0, width, 1.0f, 1.0f, LIBXSMM_GEMM_FLAG_NONE,
                                     LIBXSMM_GEMM_PREFETCH_NONE);

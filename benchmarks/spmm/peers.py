@@ -1,4 +1,4 @@
-"""Other libraries' sparse × dense products. Each prepares the sparse matrix first, and writes into memory that exists."""
+"""Other libraries' sparse × dense products. Each prepares its matrix first, and writes into memory that exists."""
 
 import ctypes
 import sys

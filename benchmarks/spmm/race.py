@@ -1,5 +1,6 @@
 """Times contenders by turns, after checking their results."""
 
+import itertools
 import statistics
 import time
 
@@ -11,7 +12,7 @@ _ROUNDS = 3
 _SECONDS_PER_TURN = 0.01
 
 
-def race(contenders, expected, bound):
+def race(contenders, expected, bound, threads=1):
     """Seconds for each: the best of the rounds' medians."""
     repeats = {}
     for name, contender in contenders.items():
@@ -19,8 +20,21 @@ def race(contenders, expected, bound):
         if not (abs(contender.result() - expected) <= bound).all():
             raise AssertionError(f"{name} computed a wrong result")
         repeats[name] = int(np.clip(_SECONDS_PER_TURN / median_seconds(contender, 1), 3, 500))
-    rounds = [{name: median_seconds(x, repeats[name]) for name, x in contenders.items()} for _ in range(_ROUNDS)]
-    return {name: min(times[name] for times in rounds) for name in contenders}
+    best = dict.fromkeys(contenders, np.inf)
+    for _, (name, contender) in itertools.product(range(_ROUNDS), contenders.items()):
+        if threads > 1:
+            _wait_for_quiet()
+        best[name] = min(best[name], median_seconds(contender, repeats[name]))
+    return best
+
+
+def _wait_for_quiet():
+    """Libraries' threads spin for up to 0.2 s after their work, which would slow the next contender."""
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - before < 0.001:
+            return
 
 
 def median_seconds(contender, repeats):

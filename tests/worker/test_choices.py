@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 from oracle import dense, sample, tensor
 from tilemul_core.dtypes import BFLOAT16
-from tilemul_worker.jit.cpu import host_cpu
+from tilemul_worker.context import Resources
+from tilemul_worker.jit.cpu import AVX512, host_cpu
 from tilemul_worker.operations.base import Operand
 
 
@@ -80,12 +81,13 @@ def test_bfloat16_keeps_subnormal_numbers_and_infinities(call, x, y, uses_pairs)
 @pytest.mark.parametrize(("dtype", "columns"), [("float32", 139), ("float64", 128)])
 def test_a_much_used_small_matrix_is_compiled_in_and_keeps_its_bits(call, rng, monkeypatch, dtype, columns):
     monkeypatch.setattr("tilemul_worker.spmm.specialised.STRIPS_PER_COMPILE", 200)
-    pattern = np.repeat(rng.random((7, 60)) < 0.4, 3, axis=0) | (rng.random((21, 60)) < 0.02)
+    resources = Resources(1 << 30, cpu=host_cpu().shaped_like(AVX512))
+    pattern = rng.random((21, 60)) < 0.1
     pattern[-1] = False
     a = Operand(tensor((pattern * rng.standard_normal(pattern.shape)).astype(dtype), "csr"), key=("used", dtype))
     b = rng.standard_normal((60, columns)).astype(dtype)
-    (general, first), (special, later) = (call("matmul", a=a, b=b, repeats=repeats) for repeats in (1, 100))
-    assert (first.kernel.name, later.kernel.name) == ("block+row-panel", "specialised")
+    (general, first), (special, later) = (call("matmul", resources, a=a, b=b, repeats=repeats) for repeats in (1, 100))
+    assert (first.kernel.name, later.kernel.name) == ("row-panel", "specialised")
     assert general.values.tobytes() == special.values.tobytes()
 
 

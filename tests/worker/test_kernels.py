@@ -12,6 +12,7 @@ from oracle import sample, tensor
 from tilemul_core.dtypes import DTYPES
 from tilemul_worker.context import Context, Resources
 from tilemul_worker.jit import cpu as cpus
+from tilemul_worker.jit import team
 from tilemul_worker.jit.compiler import assembly
 from tilemul_worker.spmm.copies import Copy, Transpose
 from tilemul_worker.spmm.driver import Driver
@@ -22,6 +23,7 @@ from tilemul_worker.spmm.layout import Blocking, lay_out
 from tilemul_worker.spmm.panel_kernel import PanelKernel
 from tilemul_worker.spmm.plan import WHOLE, Plan
 from tilemul_worker.spmm.scheme import BFLOAT16_PAIRS, INT16_PAIRS, Scheme
+from tilemul_worker.spmm.specialised import SpecialisedKernel
 from tilemul_worker.spmm.strips import strips_for
 from tilemul_worker.spmm.vector_kernel import VectorKernel
 
@@ -115,6 +117,14 @@ def test_int16_pairs_without_vnni(context, rng):
     assert_array_equal(multiply(context, a, b, Plan(Blocking(16, 32, 9, 9)), Grouping(), "C", INT16_PAIRS)[0], a @ b)
 
 
+@pytest.mark.parametrize("columns", [1, 8, 128])
+def test_columns_past_16_bits(context, rng, columns):
+    a = np.zeros((5, 70_000), "float32")
+    a[:, -30:], a[:2, 65_530:65_540] = sample(rng, (5, 30), 0.9), 1
+    b = rng.integers(0, 4, (70_000, columns), "int8")
+    assert_array_equal(multiply(context, a, b, Plan(Blocking(WHOLE, WHOLE, 9, 9), prefetch=12), Grouping())[0], a @ b)
+
+
 def test_prefetching_and_streaming(context, rng):
     a, b = every_height(rng, "float32"), sample(rng, (50, 128), 1, "float32")
     plan = Plan(Blocking(WHOLE, WHOLE, 9, 9), prefetch=12, streams=True)
@@ -133,7 +143,7 @@ def test_prefetching_and_streaming(context, rng):
 )
 def test_each_target_compiles_to_its_own_vectors(cpu, instruction):
     def panel(scheme, height, **settings):
-        return PanelKernel(scheme, height, strips_for(cpu, scheme, height, 134, WHOLE), **settings)
+        return PanelKernel(scheme, height, strips_for(cpu, scheme, height, 134, WHOLE), 32, **settings)
 
     for height in (1, 4):
         assert re.search(instruction, assembly(panel(Scheme.plain(DTYPES["float32"]), height, prefetch=8), cpu))
@@ -144,10 +154,13 @@ def test_each_target_compiles_to_its_own_vectors(cpu, instruction):
     ]
     for kernel in [
         *others,
-        VectorKernel("float64", 1),
-        VectorKernel("int32", 3),
+        VectorKernel("float64", 1, 16),
+        VectorKernel("int32", 3, 32),
         Copy(4),
         Transpose(8, True),
         Driver(),
+        team._Lead(),
+        team._Serve(),
+        SpecialisedKernel("float32", 2, np.int64([[1, 3]]).tobytes()),
     ]:
         assert "ret" in assembly(kernel, cpu)

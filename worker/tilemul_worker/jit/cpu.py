@@ -26,6 +26,10 @@ class Cpu:
     l2_bytes: int = 512 << 10
     l3_bytes: int = 16 << 20
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 

@@ -6,6 +6,7 @@ The caller takes part and can finish alone, so a helper that wakes late or not a
 
 import ctypes
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from tilemul_core.dtypes import INT64, Array
 
@@ -29,7 +31,8 @@ _SEAT_WORDS = 16  # Two cache lines, since some CPUs fetch them in pairs.
 _TICKET, _ASLEEP, _ALARM, _BELL, _NUMBER = range(0, 40, 8)
 _JOB, _PENDING = -_SEAT_WORDS * 8, -_SEAT_WORDS * 8 + 8  # Before the first seat.
 _BITS = 24  # A ticket holds a seat's next task, the end of its tasks, and the number of threads that may take them.
-_YIELDS_BEFORE_SLEEP = 1000  # A few hundred microseconds, which spans the gap between two repeats.
+_SPINS = 5000  # About a hundred microseconds, which spans the gap between two repeats.
+_LIBC = ctypes.CDLL(None)
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -59,6 +62,7 @@ class Team:
         with self._lock:
             while len(self._helpers) < threads - 1:
                 self._hire(self._jit.load(_Serve(), stopwatch))
+            self._keep_apart()
         fields = Job(address_of(self._seats), threads, function.address, address_of(tasks), tasks[0].nbytes, len(tasks))
         job = np.array(fields, INT64)
         address = address_of(job)
@@ -68,6 +72,12 @@ class Team:
                 lead.call(address)
 
         return run
+
+    def _keep_apart(self) -> None:
+        """In a virtual machine, Linux often wakes a thread on its waker's core, though others are idle."""
+        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_LIBC.sched_getcpu()}):
+            for thread, _, _ in self._helpers:
+                os.sched_setaffinity(thread.native_id or 0, others)
 
     def _hire(self, serve: Code) -> None:
         number, (alarm, bell) = len(self._helpers) + 1, os.pipe()
@@ -100,8 +110,12 @@ class _Lead:
             with b.when(_update(b, "xchg", seat + _ASLEEP, b.value(0, I64)) > 0):
                 _one_byte(b, "write", seat + _BELL, seat + _NUMBER)
         _work(b, seats, b.value(0, I64), threads)
+        spins = b.variable(b.value(0, I64))
         with _while(b, lambda: _read(b, seats + _PENDING) > 0):
-            b.intrinsic("sched_yield", I32)
+            _pause(b, cpu)
+            spins.set(spins.get() + 1)
+            with b.when(spins.get() > _SPINS):
+                b.intrinsic("sched_yield", I32)
         return b.finish()
 
 
@@ -113,15 +127,15 @@ class _Serve:
         number, idle = b.load(seat + _NUMBER, I64), b.variable(b.value(0, I64))
         with _while(b, lambda: idle.get() >= 0):
             # The flag goes up before the last look at the ticket, so that a new job is either seen or rung in.
-            with b.when(idle.get() >= _YIELDS_BEFORE_SLEEP):
+            with b.when(idle.get() >= _SPINS):
                 _update(b, "xchg", seat + _ASLEEP, b.value(1, I64))
             first, end, threads = _unpacked(_read(b, seat + _TICKET))
             with b.when(first < end):
                 _work(b, seat + number * (-8 * _SEAT_WORDS), number, threads)
                 idle.set(0)
-            b.intrinsic("sched_yield", I32)
+            _pause(b, cpu)
             idle.set(idle.get() + 1)
-            with b.when(idle.get() > _YIELDS_BEFORE_SLEEP):
+            with b.when(idle.get() > _SPINS):
                 dismissed = _one_byte(b, "read", seat + _ALARM, seat + _NUMBER + 8).compare("==", 0)
                 idle.set(b.select(dismissed, b.value(-1, I64), 0))
         return b.finish()
@@ -158,6 +172,13 @@ def _while(b: Builder, condition: Callable[[], Value]) -> Iterator[None]:
     yield
     b.ir.branch(test)
     b.ir.position_at_end(done)
+
+
+def _pause(b: Builder, cpu: Cpu) -> None:
+    if cpu.is_x86:
+        b.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
+    else:
+        b.intrinsic("llvm.aarch64.hint", ir.VoidType(), b.value(1, I32))
 
 
 def _unpacked(ticket: Value) -> tuple[Value, Value, Value]:

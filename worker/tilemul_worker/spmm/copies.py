@@ -44,7 +44,7 @@ class Transpose:
     def generate(self, cpu: Cpu) -> str:
         b = Builder(*COPY_PARAMETERS)
         source, source_stride, target, target_stride, rows, columns = b.arguments
-        height, width = CACHE_LINE // self.itemsize, _LANE_BYTES // self.itemsize
+        height, width = CACHE_LINE // self.itemsize, self._piece_bytes(cpu) // self.itemsize
         whole_rows, whole_columns = rows - rows % height, columns - columns % width
 
         def addresses(i: Value, j: Value) -> tuple[Value, Value]:
@@ -67,24 +67,30 @@ class Transpose:
             b.store(element_out, b.load(element_in, integer(8 * self.itemsize)))
         return b.finish()
 
+    def _piece_bytes(self, cpu: Cpu) -> int:
+        """AVX-512 shuffles words across a whole vector at no extra cost, and then each line is read only once."""
+        return cpu.vector_bytes if cpu.isa == "avx512" and self.itemsize in (4, 8) else _LANE_BYTES
+
     def _columns(self, b: Builder, source: Value, stride: Value, cpu: Cpu) -> list[Value]:
-        """16 bytes from each of a vector's worth of rows, as one vector per column."""
-        width, groups = _LANE_BYTES // self.itemsize, cpu.vector_bytes // _LANE_BYTES
+        """A piece from each of a vector's worth of rows, as one vector per column."""
+        nbytes = self._piece_bytes(cpu)
+        width, groups = nbytes // self.itemsize, cpu.vector_bytes // nbytes
         piece = vector(I64, 2) if width == 1 else vector(integer(8 * self.itemsize), width)
-        # Vector r holds rows r, r + width, ... in its 16-byte lanes. Interleaving then transposes each lane.
+        # Vector r holds pieces of the rows r, r + width, ... Interleaving then transposes each square of pieces.
         vectors = [
             b.concatenate([b.load(source + stride * (group * width + row), piece) for group in range(groups)])
             for row in range(width)
         ]
         half = width // 2
         for _ in range(width.bit_length() - 1):
-            vectors = [mixed for pair in range(half) for mixed in interleave(b, vectors[pair], vectors[pair + half])]
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [mixed for left, right in pairs for mixed in interleave(b, left, right, nbytes)]
         return vectors
 
 
-def interleave(b: Builder, left: Value, right: Value) -> list[Value]:
-    """The elements of the low halves of each 16 bytes by turns, and those of the high halves."""
-    lanes, width = left.type.count, 8 * _LANE_BYTES // left.type.element.width
+def interleave(b: Builder, left: Value, right: Value, piece_bytes: int = _LANE_BYTES) -> list[Value]:
+    """The elements of the low halves of each piece by turns, and those of the high halves."""
+    lanes, width = left.type.count, 8 * piece_bytes // left.type.element.width
     return [
         b.shuffle(left, [i // width * width + start + i % width // 2 + i % 2 * lanes for i in range(lanes)], right)
         for start in (0, width // 2)

@@ -68,4 +68,5 @@ class DotProducts(Arithmetic):
 
     def _interleaved(self, pair: Sequence[Value], bits: int) -> list[Value]:
         elements = vector(integer(bits), self._bits // bits)
-        return interleave(self._b, *(self._b.convert("bitcast", half, elements) for half in pair))
+        left, right = (self._b.convert("bitcast", half, elements) for half in pair)
+        return interleave(self._b, left, right)

@@ -26,6 +26,7 @@ from .vector_kernel import VectorKernel
 
 _WORK_PER_THREAD = 25_000  # In vector multiply-adds: about what it costs the caller to wake a thread.
 _TASKS_PER_THREAD = 4  # So that a thread that is held up can leave some of its work to the others.
+_UNROLLED_LENGTH = 6
 _BYTE = np.dtype(np.uint8)
 
 
@@ -44,13 +45,18 @@ def micro_kernels(
     """The kernel for each height of the layout."""
     cpu, columns = context.cpu, c.shape[1]
     if columns == 1:
-        return {height: VectorKernel(scheme.total, height, skips_zeros) for height in layout.heights}
+        return {height: VectorKernel(scheme.total, height, layout.index_bits, skips_zeros) for height in layout.heights}
     aligned = c.flags.c_contiguous and c.strides[0] % cpu.vector_bytes == 0 and address_of(c) % cpu.vector_bytes == 0
-    settings = plan.prefetch, plan.streams and aligned and columns >= cpu.lanes(c.itemsize), skips_zeros
-    return {
-        height: PanelKernel(scheme, height, strips_for(cpu, scheme, height, columns, plan.panel), *settings)
-        for height in layout.heights
-    }
+    streams = plan.streams and aligned and columns >= cpu.lanes(c.itemsize)
+    kernels: dict[int, Description] = {}
+    for height, headers, bounds, _, _ in layout.parts:
+        strips = strips_for(cpu, scheme, height, columns, plan.panel)
+        # Only with one copy of the sums does unrolling leave their order alone.
+        unrolls = height == strips.copies == 1 and int(bounds[-1]) >= _UNROLLED_LENGTH * len(headers)
+        kernels[height] = PanelKernel(
+            scheme, height, strips, layout.index_bits, unrolls, plan.prefetch, streams, skips_zeros
+        )
+    return kernels
 
 
 def bind(layout: Layout, plan: Plan, kernels: dict[int, Description], b: Array, c: Array, context: Context) -> Launch:

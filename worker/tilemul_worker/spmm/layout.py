@@ -63,6 +63,10 @@ class Layout:
         return tuple(part.height for part in self.parts)
 
     @property
+    def index_bits(self) -> int:
+        return 8 * self.parts[0].columns.itemsize
+
+    @property
     def stored(self) -> int:
         return sum(len(part.values) for part in self.parts)
 
@@ -135,7 +139,7 @@ def _segments(groups: Groups, inner: int, chunk_rows: Array, blocking: Blocking,
     count = int(steps[2, step_count])
     headers.resize(count, refcheck=False)
     bounds.resize(count + 1, refcheck=False)
-    columns, values = _gathered(groups, starts[:count], lengths[:count], bounds, depth)
+    columns, values = _gathered(groups, starts[:count], lengths[:count], bounds, depth, inner)
 
     stage_start = stages * blocking.stage
     fields = {
@@ -155,9 +159,11 @@ def _segments(groups: Groups, inner: int, chunk_rows: Array, blocking: Blocking,
     return table, Part(groups.height, headers, bounds, columns, values)
 
 
-def _gathered(groups: Groups, starts: Array, lengths: Array, bounds: Array, depth: int) -> tuple[Array, Array]:
+def _gathered(
+    groups: Groups, starts: Array, lengths: Array, bounds: Array, depth: int, inner: int
+) -> tuple[Array, Array]:
     entries, height, source = int(bounds[-1]), groups.height, groups.values
-    columns = np.empty(entries + MAX_PREFETCH, np.uint32)
+    columns = np.empty(entries + MAX_PREFETCH, np.uint16 if inner <= 2**16 else np.uint32)
     columns[entries:] = 0
     segments.gather(groups.columns.view(np.uint32), starts, lengths, bounds, 1, columns)
     if depth > 1:

@@ -4,6 +4,7 @@ A tile of the result, `height` rows by one strip of `vectors`, stays in register
 the strip of row k of b is loaded once and meets the segment's `height` values, each broadcast.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from ..jit.builder import Builder, Value, Variable
@@ -11,9 +12,11 @@ from ..jit.cpu import CACHE_LINE, Cpu
 from ..jit.record import Fields
 from .arithmetic import Arithmetic, Widening
 from .dot_products import DotProducts
-from .records import KERNEL_PARAMETERS, Step
+from .records import KERNEL_PARAMETERS, Step, load_columns
 from .scheme import Scheme
 from .strips import Strips
+
+_UNROLL = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class PanelKernel:
     scheme: Scheme
     height: int
     strips: Strips
+    index_bits: int
+    unrolls: bool = False
+    """Whether the columns of a segment are taken four at a time."""
     prefetch: int = 0
     """How many columns ahead rows of b are fetched."""
     streams: bool = False
@@ -123,14 +129,28 @@ class _Generator:
                     b.store(address, total.get(), mask)
 
     def accumulate(self, strip: _Strip, copies: list[list[list[Variable]]], start: Value, end: Value) -> None:
-        if len(copies) > 1:
-            unrolled_end = end - (end - start) % (len(copies) * self.depth)
-            with self.b.loop(start, unrolled_end, len(copies) * self.depth, name="p") as p:
-                for number, sums in enumerate(copies):
-                    self.column(p + number * self.depth, strip, sums)
+        step = max(len(copies) * self.depth, _UNROLL if self.kernel.unrolls else 1)
+        if step > self.depth:
+            unrolled_end = end - (end - start) % step
+            self.run_through(strip, copies, start, unrolled_end, step)
             start = unrolled_end
-        with self.b.loop(start, end, self.depth, name="p") as p:
-            self.column(p, strip, copies[0])
+        self.run_through(strip, copies[:1], start, end, self.depth)
+
+    def run_through(
+        self, strip: _Strip, copies: list[list[list[Variable]]], start: Value, end: Value, step: int
+    ) -> None:
+        b, depth, nbytes = self.b, self.depth, -(-strip.vectors // self.depth) * self.load_bytes
+
+        def dense_rows(first: Value) -> list[Value]:
+            columns = load_columns(b, self.columns, first, step, self.kernel.index_bits)
+            return [strip.dense + column * self.dense_stride for column in columns]
+
+        with b.loop(start, end, step, name="p") as p:
+            rows, ahead = dense_rows(p), dense_rows(p + self.kernel.prefetch) if self.kernel.prefetch else []
+            for at, sums in zip(range(0, step, depth), itertools.cycle(copies)):
+                for row, line in itertools.product(ahead[at : at + depth], range(0, nbytes, CACHE_LINE)):
+                    b.prefetch(row + line)
+                self.multiply(p + at, rows[at : at + depth], strip, sums)
 
     def finished(self, copies: tuple[list[Variable], ...], vectors: int) -> list[Value]:
         """One row's sums as they are stored."""
@@ -141,17 +161,10 @@ class _Generator:
             total for at in range(0, vectors, self.depth) for total in self.math.in_order(sums[at : at + self.depth])
         ]
 
-    def column(self, p: Value, strip: _Strip, sums: list[list[Variable]]) -> None:
-        b, math, height, depth = self.b, self.math, self.kernel.height, self.depth
-        loads = -(-strip.vectors // depth)
-
-        def dense_rows(first: Value) -> list[Value]:
-            return [strip.dense + b.load_index(self.columns, first + k, 32) * self.dense_stride for k in range(depth)]
-
-        for ahead in dense_rows(p + self.kernel.prefetch) if self.kernel.prefetch else []:
-            for line in range(0, loads * self.load_bytes, CACHE_LINE):
-                b.prefetch(ahead + line)
-        rows, values = dense_rows(p), self.values + p * (height * math.itemsize // depth)
+    def multiply(self, p: Value, rows: list[Value], strip: _Strip, sums: list[list[Variable]]) -> None:
+        """Add the products of `depth` columns, from p on, whose strips of b start at `rows`."""
+        math, height, depth = self.math, self.kernel.height, self.depth
+        loads, values = -(-strip.vectors // depth), self.values + p * (height * math.itemsize // depth)
         # Load each operand at its first use, and finish with the longer side one by one, so that few stay live.
         pairs = [(row, load) for row in range(height) for load in range(loads)]
         if loads * depth > height:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..jit.builder import I64, POINTER
+from ..jit.builder import I64, POINTER, Builder, Value, integer
 from ..jit.record import Address
 
 KERNEL_PARAMETERS = (POINTER, POINTER, I64, POINTER, I64, I64)
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     bounds: Address
     """int64: segment s has the columns at bounds[s] <= p < bounds[s + 1]."""
     columns: Address
-    """uint32."""
+    """Unsigned, of the layout's `index_bits`."""
     values: Address
     """`height` values for each column."""
 
@@ -61,3 +61,11 @@ class Task(NamedTuple):
     packed_c_stride: int
     scratch_bytes: int
     """How far apart the threads' copies of `packed_b` and `packed_c` lie."""
+
+
+def load_columns(b: Builder, columns: Value, first: Value, count: int, bits: int) -> list[Value]:
+    """`count` adjacent columns of a step, a power of two, in few loads: loads are what limits the row kernels."""
+    in_word = min(count, 64 // bits)
+    words = [b.load(columns + (first + at) * (bits // 8), integer(in_word * bits)) for at in range(0, count, in_word)]
+    wide = [b.convert("zext", word, I64) for word in words]
+    return [word >> bits * place & (1 << bits) - 1 for word in wide for place in range(in_word)]

@@ -6,7 +6,7 @@ from ..jit.builder import Builder, Value
 from ..jit.cpu import Cpu
 from ..jit.record import Fields
 from .arithmetic import Arithmetic
-from .records import KERNEL_PARAMETERS, Step
+from .records import KERNEL_PARAMETERS, Step, load_columns
 
 _COLUMNS_AT_ONCE = 8
 _LANE_BYTES = 16  # Wider vectors would need shuffles across lanes to gather x.
@@ -18,6 +18,7 @@ class VectorKernel:
 
     dtype: str
     height: int
+    index_bits: int
     skips_zeros: bool = False
 
     def generate(self, cpu: Cpu) -> str:
@@ -27,12 +28,12 @@ class VectorKernel:
         step = Fields(b, address, Step)
         rows, bounds, columns, values = step.rows, step.bounds, step.columns, step.values
 
-        def x_at(p: Value) -> Value:
-            return x + b.load_index(columns, p, 32) * math.itemsize
+        def x_at(p: Value, count: int) -> list[Value]:
+            return [x + column * math.itemsize for column in load_columns(b, columns, p, count, self.index_bits)]
 
-        def add_column(p: Value, total: Value) -> Value:
+        def add_column(p: Value, place: Value, total: Value) -> Value:
             column = b.load(values + p * (height * math.itemsize), math.type(height))
-            return math.multiply_add(column, math.broadcast(x_at(p), height), total)
+            return math.multiply_add(column, math.broadcast(place, height), total)
 
         def sum_along_row(start: Value, end: Value) -> Value:
             lanes = min(_LANE_BYTES // math.itemsize, _COLUMNS_AT_ONCE)
@@ -41,7 +42,7 @@ class VectorKernel:
                 for number, total in enumerate(sums):
                     first = p + number * lanes
                     # Separate loads beat the gather instruction on AMD, and match it on Intel.
-                    gathered = b.concatenate([b.load(x_at(first + lane), math.type(1)) for lane in range(lanes)])
+                    gathered = b.concatenate([b.load(place, math.type(1)) for place in x_at(first, lanes)])
                     row = b.load(values + first * math.itemsize, math.type(lanes))
                     total.set(math.multiply_add(row, gathered, total.get()))
             return math.sum_lanes(b.concatenate([total.get() for total in sums]))
@@ -49,8 +50,8 @@ class VectorKernel:
         def sum_down_columns(start: Value, end: Value) -> Value:
             sums = [b.variable(math.zero(height)) for _ in range(4)]
             with b.loop(start, end, len(sums), name="p") as p:
-                for offset, total in enumerate(sums):
-                    total.set(add_column(p + offset, total.get()))
+                for offset, (place, total) in enumerate(zip(x_at(p, len(sums)), sums, strict=True)):
+                    total.set(add_column(p + offset, place, total.get()))
             return (sums[0].get() + sums[1].get()) + (sums[2].get() + sums[3].get())
 
         with b.loop(0, step.segments, name="segment") as segment:
@@ -61,7 +62,7 @@ class VectorKernel:
             with b.when(start < unrolled_end):
                 total.set((sum_along_row if height == 1 else sum_down_columns)(start, unrolled_end))
             with b.loop(unrolled_end, end, name="p") as p:
-                total.set(add_column(p, total.get()))
+                total.set(add_column(p, x_at(p, 1)[0], total.get()))
             with b.when((header & 1) > 0):
                 total.set(total.get() + b.load(result, math.type(height)))
             b.store(result, total.get())
