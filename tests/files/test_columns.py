@@ -69,6 +69,8 @@ EDGES = [
     "# Nodes: 3\r\nfrom;to;strength\r\n0;2;1,5\r\n2;1;4\r\n",
     "weight,target,source\n1.5,2,0\n4,1,2\n",
     "Source,Target,Type,Weight,Label\n0,2,Directed,1.5,\n2,1,Directed,4,a b\n",
+    "v,w,cost\n0,2,1.5\n2,1,4\n",
+    "head,tail,w\n0,2,1.5\n2,1,4\n",
     ",a,b,c\n0,0,2,1.5\n1,2,1,4\n",
     "0.000000000000000000e+00 2.000000000000000000e+00 1.5\n2 1 3\n2 1 1",
 ]

@@ -18,11 +18,12 @@ from .text import Text, head_of
 from .upload import Upload
 
 _ROW_OF_NUMBERS = re.compile(rb'(?:\A|[\r\n])[ \t"]*+[-+]?\.?\d[-+.\deEdD \t,;"]*+(?:[\r\n]|\Z)')
-_SOURCE = re.compile(r"(source|src|from|row|tail)[ _-]?(node|vertex)?[ _-]?(id|index|idx)?|i|u|node[ _]?1")
+# Names such as head, tail, v and w mean different columns to different people, so they leave the order alone.
+_SOURCE = re.compile(r"(source|src|from|row)[ _-]?(node|vertex)?[ _-]?(id|index|idx)?|i|node[ _]?1")
 _TARGET = re.compile(
-    r"(target|dst|dest|destination|to|col|column|head)[ _-]?(node|vertex)?[ _-]?(id|index|idx)?|j|v|node[ _]?2"
+    r"(target|dst|dest|destination|to|col|column)[ _-]?(node|vertex)?[ _-]?(id|index|idx)?|j|node[ _]?2"
 )
-_WEIGHT = re.compile(r"(edge[ _-]?)?(weight|value|val|data|rating|count|w)s?")
+_WEIGHT = re.compile(r"(edge[ _-]?)?(weight|value|val|data|rating|count)s?")
 
 
 def has_numbers(upload: Upload) -> bool:
