@@ -20,6 +20,7 @@ from .jit.compiler import Jit
 from .jit.cpu import Cpu, host_cpu
 from .jit.team import Team
 from .memory import Arena
+from .placement import Placement
 from .stopwatch import Stopwatch
 
 Value = TypeVar("Value")
@@ -35,7 +36,8 @@ class Resources:
         self.jit = Jit(cpu or host_cpu(), code_folder)
         self.cache = Cache(max_tensor_bytes // 4)
         self.arena = Arena(min(max_tensor_bytes, _MAX_IDLE_BYTES))
-        self.helpers = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="kernel")  # Started as needed.
+        self.placement = Placement()
+        self.helpers = ThreadPoolExecutor(1024, "kernel", self.placement.add)  # Started as needed.
         self.team = Team(self.jit)
         threadpool_limits(1, user_api="blas")  # BLAS's own threads would change the bits.
 
@@ -78,6 +80,7 @@ class Context:
         if len(tasks) == 1:
             tasks[0]()
             return
+        self.resources.placement.leave_room()
         others = [self.resources.helpers.submit(task) for task in tasks[1:]]
         try:
             for task in tasks[:1]:

@@ -6,7 +6,6 @@ The caller takes part and can finish alone, so a helper that wakes late or not a
 
 import ctypes
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from llvmlite import ir
 
 from tilemul_core.dtypes import INT64, Array
 
+from ..placement import Placement
 from ..stopwatch import Stopwatch
 from .builder import I32, I64, POINTER, Builder, Value
 from .compiler import Code, Jit
@@ -32,7 +32,6 @@ _TICKET, _ASLEEP, _ALARM, _BELL, _NUMBER = range(0, 40, 8)
 _JOB, _PENDING = -_SEAT_WORDS * 8, -_SEAT_WORDS * 8 + 8  # Before the first seat.
 _BITS = 24  # A ticket holds a seat's next task, the end of its tasks, and the number of threads that may take them.
 _SPINS = 5000  # About a hundred microseconds, which spans the gap between two repeats.
-_LIBC = ctypes.CDLL(None)
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -49,7 +48,7 @@ class Job(NamedTuple):
 
 class Team:
     def __init__(self, jit: Jit) -> None:
-        self._jit, self._lock = jit, threading.Lock()
+        self._jit, self._lock, self._placement = jit, threading.Lock(), Placement()
         self._seats = np.zeros((1 + MAX_THREADS, _SEAT_WORDS), INT64)[1:]
         self._helpers: list[tuple[threading.Thread, int, int]] = []
         weakref.finalize(self, _dismiss, self._helpers)
@@ -62,7 +61,7 @@ class Team:
         with self._lock:
             while len(self._helpers) < threads - 1:
                 self._hire(self._jit.load(_Serve(), stopwatch))
-            self._keep_apart()
+            self._placement.leave_room()
         fields = Job(address_of(self._seats), threads, function.address, address_of(tasks), tasks[0].nbytes, len(tasks))
         job = np.array(fields, INT64)
         address = address_of(job)
@@ -73,18 +72,13 @@ class Team:
 
         return run
 
-    def _keep_apart(self) -> None:
-        """In a virtual machine, Linux often wakes a thread on its waker's core, though others are idle."""
-        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_LIBC.sched_getcpu()}):
-            for thread, _, _ in self._helpers:
-                os.sched_setaffinity(thread.native_id or 0, others)
-
     def _hire(self, serve: Code) -> None:
         number, (alarm, bell) = len(self._helpers) + 1, os.pipe()
         seat = self._seats[number]
         seat[[_ALARM // 8, _BELL // 8, _NUMBER // 8]] = alarm, bell, number
         thread = threading.Thread(target=lambda: serve.call(address_of(seat)), name=f"kernel-{number}", daemon=True)
         thread.start()
+        self._placement.add(thread.native_id)
         self._helpers.append((thread, alarm, bell))
 
 
@@ -164,14 +158,9 @@ def _work(b: Builder, seats: Value, number: Value, threads: Value) -> None:
 
 @contextmanager
 def _while(b: Builder, condition: Callable[[], Value]) -> Iterator[None]:
-    test, body, done = (b.ir.append_basic_block(name) for name in ("test", "body", "done"))
-    b.ir.branch(test)
-    b.ir.position_at_end(test)
-    b.ir.cbranch(condition().raw, body, done)
-    b.ir.position_at_end(body)
-    yield
-    b.ir.branch(test)
-    b.ir.position_at_end(done)
+    with b.repeat() as break_if:
+        break_if(condition().compare("==", 0))
+        yield
 
 
 def _pause(b: Builder, cpu: Cpu) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tilemul_core.dtypes import INT64, Array, as_bits
 from tilemul_core.passes import compiled
+from tilemul_core.tensor import Tensor
 
 from ..jit.record import address_of
 from . import segments
@@ -84,6 +85,14 @@ def lay_out(parts: Sequence[Groups], shape: tuple[int, int], blocking: Blocking,
         step = Step(*steps.T)
         steps = steps[np.lexsort((step.chunk, step.stage_start))]  # Stable, so the tallest stay first.
     return Layout(steps, tuple(part for _, part in pieces), chunk_rows, chunk_work)
+
+
+def as_it_is(csr: Tensor, values: Array) -> Layout:
+    """One step with a segment for each row, in the matrix's own arrays. For kernels that do not prefetch."""
+    (rows, inner), level = csr.shape, csr.levels[1]
+    part = Part(1, np.arange(0, 2 * rows, 2, dtype=np.uint32), level.positions, level.coordinates, values)
+    step = Step(0, 0, inner, 1, rows, *map(address_of, part[1:]))
+    return Layout(np.array([step], INT64), (part,), np.array([0, rows]), np.array([0, len(values)]))
 
 
 _ROW_WORK = 4  # Storing a row of the result costs about as much as this many non-zeros.

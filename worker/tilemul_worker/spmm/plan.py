@@ -29,6 +29,7 @@ _PACK = 7.0
 _MAX_L3_BYTES = 32 << 20  # A larger L3 is shared by many cores.
 _PREFETCH_COLUMNS = 12
 _USES_PER_FETCH = 24
+_LEAST_USES = 6  # Of each row of b, below which packing it cannot pay.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Plan:
 
 
 def plain_plan(pin: Pin) -> Plan:
-    """For a vector, which fits the caches or is past their help, and for a product too small to repay a study."""
+    """For a vector, which fits the caches or is past their help, and for a product too small to study."""
     return Plan(_pinned(Blocking(WHOLE, WHOLE, 1024, WHOLE), pin))
 
 
@@ -60,7 +61,8 @@ def choose_grouping(pin: Pin, scheme: Scheme, cpu: Cpu) -> Grouping:
 def make_plan(profile: Profile, pin: Pin, columns: int, scheme: Scheme, transposes: bool, cpu: Cpu) -> Plan:
     """`transposes` says that b or c is in Fortran order, so that panels must go through packed copies."""
     model = _Model(profile, columns, scheme, cpu)
-    return model.completed(min(model.candidates(pin, transposes), key=model.cost))
+    candidates = list(model.candidates(pin, transposes))
+    return model.completed(min(candidates, key=model.cost) if len(candidates) > 1 else candidates[0])
 
 
 def _pinned(blocking: Blocking, pin: Pin) -> Blocking:
@@ -82,6 +84,12 @@ class _Model:
     def candidates(self, pin: Pin, transposes: bool) -> Iterator[Plan]:
         strip = strip_vectors(self.cpu, self.scheme, 1) * self.cpu.lanes(self.scheme.total_bytes)
         panels = [(WHOLE, False)] * (not transposes) + [(strip, True)] + [(strip // 2, True)] * (self.columns >= strip)
+        entries, b_bytes = (
+            sum(part.entries for part in self.profile.parts),
+            self.profile.inner * self.columns * self.scheme.dense_bytes,
+        )
+        if not transposes and (entries < _LEAST_USES * self.profile.inner or b_bytes <= self.cpu.l1_bytes):
+            del panels[1:]
         for panel, packs in panels:
             for blocking in self._blockings(panel, packs):
                 yield Plan(_pinned(blocking, pin), panel, packs)
@@ -105,7 +113,7 @@ class _Model:
         uses = max(part.entries // max(part.columns_used, 1) for part in self.profile.parts)
         pieces = min(64, 1 << max(1, (uses // _USES_PER_FETCH).bit_length() - 1))
         for block in (in_l1 * 5 // 6, in_l1 * 4 // 3, in_l1 * 2):
-            if block < inner:
+            if block < inner and any(part.entries > 1.5 * part.segments(block) for part in self.profile.parts):
                 yield Blocking(block, max(1, in_l2 // 2 // block) * block, chunk, WHOLE, pieces)
 
     def _rows_share(self, capacity: int) -> bool:

@@ -9,8 +9,8 @@ from tilemul_core.dtypes import DTYPES
 
 from ..context import Context
 from ..operations.base import Operand
-from .groups import Grouping, Groups, group_rows
-from .layout import Layout, lay_out
+from .groups import Groups, group_rows
+from .layout import Layout, as_it_is, lay_out
 from .pins import Pin, pin_of
 from .plan import Plan, choose_grouping, make_plan, plain_plan
 from .profile import profile_of
@@ -44,10 +44,10 @@ class Preparation:
 
     def planned(self, scheme: Scheme, absolute: bool, transposes: bool) -> tuple[Plan, Layout]:
         (rows, inner, columns), csr, context = self.shape.folded, self.rows.csr, self.context
-        is_small = (len(csr.values) + rows + inner) * columns < _WORTH_A_STUDY
+        dtype, size = DTYPES[scheme.sparse], (len(csr.values) + rows + inner) * columns
+        if size < _WORTH_A_STUDY and scheme.depth == 1 and not (absolute or self.pin.block_rows or self.pin.tile):
+            return plain_plan(self.pin), as_it_is(csr, csr.values.astype(dtype, copy=False))
         grouping = choose_grouping(self.pin, scheme, context.cpu)
-        if is_small:
-            grouping = Grouping(block_rows=grouping.block_rows)
         parts: list[Groups] = []
 
         def groups() -> list[Groups]:  # Needed only on a cache miss.
@@ -57,13 +57,12 @@ class Preparation:
             return parts
 
         def layout() -> Layout:
-            dtype = DTYPES[scheme.sparse]
             context.budget.check_array(csr.values.shape, dtype, f"the sparse values as {scheme.sparse}")
             typed = [part.as_type(dtype, absolute) for part in groups()]
             return lay_out(typed, (rows, inner), plan.blocking, scheme.depth)
 
         with context.stopwatch.phase("prepare"):
-            if is_small or columns == 1:
+            if columns == 1:
                 plan = plain_plan(self.pin)
             else:
                 profile = self._kept(("profile", grouping), lambda: profile_of(groups(), rows, inner))

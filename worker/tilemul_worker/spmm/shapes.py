@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 from tilemul_core.errors import ShapeMismatch
@@ -23,6 +24,7 @@ class ProductShape:
     result: Shape
 
     @staticmethod
+    @lru_cache(maxsize=64)
     def of(a: Shape, b: Shape) -> "ProductShape":
         for name, shape in (("a", a), ("b", b)):
             if not shape:
@@ -50,18 +52,18 @@ class ProductShape:
     # With a sparse a, batches that only a has become more rows, those that only b has become more columns, and those
     # that both have make a block-diagonal matrix.
 
-    @property
+    @cached_property
     def shared_axes(self) -> Shape:
         return tuple(axis for axis, size in enumerate(self.a_batch) if size != 1 and self.b_batch[axis] != 1)
 
-    @property
+    @cached_property
     def folded(self) -> tuple[int, int, int]:
         """The rows, inner size and columns of the one matrix product."""
         shared = math.prod(self.batch[axis] for axis in self.shared_axes)
         b_only = math.prod(size for size, in_a in zip(self.batch, self.a_batch, strict=True) if in_a == 1)
         return math.prod(self.a_batch) * self.rows, shared * self.inner, b_only * self.columns
 
-    @property
+    @cached_property
     def folding_order(self) -> Shape:
         """The order of the axes of b, and of the result, in which each reshapes to its folded matrix."""
         rank = len(self.batch)
