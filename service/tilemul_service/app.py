@@ -29,7 +29,7 @@ def create_app(settings: Settings, pool: Pool) -> Front:
     folders, metrics = Folders(settings.data), Metrics()
     dispatcher = Dispatcher(settings, metrics)
     storage = Storage(folders, settings.max_store_bytes)
-    scratch = ScratchSpace(folders.scratch, settings.max_scratch_bytes)
+    scratch = ScratchSpace(folders.scratch, settings.max_scratch_bytes, pool.max_message_bytes)
     jobs = Jobs(settings, dispatcher, storage, scratch, metrics)
     metrics.gauge("store_bytes", "Stored tensors and the results of jobs.", lambda: storage.used_bytes)
     metrics.gauge("scratch_bytes", "Reserved for bodies and results in flight.", lambda: scratch.used_bytes)

@@ -1,8 +1,13 @@
 """Uvicorn's HTTP connection, with the limits that an application cannot set from inside a request."""
 
+import json
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tilemul_core.errors import Malformed
+
+from .problems import MEDIA_TYPE, problem_of
 
 MAX_HEAD_BYTES = 128 << 10
 _LOOKS = 4
@@ -28,11 +33,22 @@ class Connection(HttpToolsProtocol):
         if began_in_head and self.cycle is cycle and self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response(f"The request's line and headers are over {MAX_HEAD_BYTES:,} bytes.")
+                self.send_400_response(f"the request's line and headers are over the limit of {MAX_HEAD_BYTES:,} bytes")
+
+    def send_400_response(self, msg: str) -> None:
+        body = json.dumps(problem_of(Malformed(msg)))
+        head = f"Content-Type: {MEDIA_TYPE}\r\nContent-Length: {len(body)}\r\nConnection: close"
+        self.transport.write(f"HTTP/1.1 400 Bad Request\r\n{head}\r\n\r\n{body}".encode())
+        self.transport.close()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if not self.cycle.body:
+            self.cycle.body = b""  # type: ignore[assignment]  # Its bytearray would copy each chunk twice.
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0

@@ -107,7 +107,8 @@ class Dispatcher:
             if (worker := turn.worker) is None or (shares := self._workers.get(worker)) is None:
                 raise Gone
             memory = max(turn.memory_bytes, shares.uncounted_bytes)
-            grant = Grant(turn.cores, memory, shares.cache_bytes_for(worker), 1000 * (turn.started - turn.arrived))
+            queue_ms = 1000 * (turn.started - turn.arrived)
+            grant = Grant(turn.cores, memory, shares.cache_bytes_for(worker), scratch.inline_bytes(), queue_ms)
             async with asyncio.timeout(self._settings.timeout):
                 reply = await worker.run(call, grant, _Supervisor(self, turn, scratch, observer))
             if reply.usage is not None and worker in self._workers:

@@ -33,20 +33,24 @@ def query_fields(request: Request) -> dict[str, Any]:
 
 async def read_body(request: Request, fields: dict[str, Any], scratch: Scratch, settings: Settings) -> Upload | None:
     """Add a form's parts to `fields`, or else return the body for a worker to look into."""
+    declared = int(request.headers.get("content-length", 0))
     content_type = request.headers.get("content-type", "")
     if content_type.lower().startswith("multipart/form-data"):
         boundary = parse_options_header(content_type)[1].get(b"boundary", b"")
         form = Form(boundary, lambda: Spool(scratch, settings.max_json_bytes))
-        await _stream(request, form.write, scratch, settings)
+        await _stream(request, form.write, declared, scratch, settings)
         add_fields(fields, form.finish())
         return None
-    spool = Spool(scratch, settings.max_json_bytes)
-    await _stream(request, spool.write, scratch, settings)
+    # Only a declared length is reserved at once, and so tells later requests how much memory is spoken for.
+    spool = Spool(scratch, settings.max_json_bytes, scratch.inline_bytes() if declared else None)
+    await _stream(request, spool.write, declared, scratch, settings)
     content = spool.finish()
     return Upload(content) if content else None
 
 
-async def _stream(request: Request, write: Callable[[bytes], None], scratch: Scratch, settings: Settings) -> None:
+async def _stream(
+    request: Request, write: Callable[[bytes], None], declared: int, scratch: Scratch, settings: Settings
+) -> None:
     reserved = received = 0
 
     def expect(size: int) -> None:
@@ -57,7 +61,7 @@ async def _stream(request: Request, write: Callable[[bytes], None], scratch: Scr
             scratch.reserve(size - reserved)
             reserved = size
 
-    expect(int(request.headers.get("content-length", 0)))
+    expect(declared)
     clock, patience, has_more = time.monotonic, settings.stall_timeout, True
     while has_more:
         began = clock()

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from tilemul_core.files import media
 from tilemul_worker.fields import add_fields
-from tilemul_worker.messages import Call, Reply
+from tilemul_worker.messages import INLINE_BYTES, Call, Reply
 
 from .accept import acceptable
 from .dispatcher import Dispatcher
@@ -47,6 +47,8 @@ class Gateway:
             call = Call(record.id, operation, fields, body, accept)
             reply = await _while_connected(request, self._dispatcher.run(call, scratch))
             record.operation, record.usage = operation, reply.usage
+            if isinstance(reply.content, bytes) and len(reply.content) > INLINE_BYTES:
+                scratch.reserve(len(reply.content))
             if reply.tensors:
                 await asyncio.to_thread(self._storage.keep, reply.tensors)
             return ReplyResponse(reply, status, scratch)

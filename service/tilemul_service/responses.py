@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tilemul_core.files.upload import mapped
-from tilemul_worker.messages import Reply
+from tilemul_worker.messages import INLINE_BYTES, Reply
 
 from .scratch import Scratch
 
@@ -27,18 +27,19 @@ class ReplyResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if self._file is None:
-                await super().__call__(scope, receive, send)
-            else:
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            if self._file is not None:
                 await self._send_file(self._file, send)
+            elif self._size > INLINE_BYTES:
+                await send({"type": "http.response.body", "body": self.body, "more_body": True})
+            # This waits until what came before has left, so its room stays reserved for as long as it is in use.
+            await send({"type": "http.response.body", "body": self.body if self._size <= INLINE_BYTES else b""})
         finally:
             await self._scratch.remove()
 
     async def _send_file(self, path: Path, send: Send) -> None:
         # Mapped windows go from the page cache to the socket. FileResponse would copy them, 64 KiB to a thread hop.
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         with path.open("rb") as file:
             for start in range(0, self._size, _WINDOW_BYTES):
                 window = mapped(file, start, min(_WINDOW_BYTES, self._size - start))
                 await send({"type": "http.response.body", "body": window, "more_body": True})
-        await send({"type": "http.response.body"})  # Waits for the last window, whose disk space is still in use.

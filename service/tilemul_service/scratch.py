@@ -13,6 +13,8 @@ from tilemul_worker.folders import new_file
 from tilemul_worker.messages import INLINE_BYTES
 
 _MAX_HELD_BYTES = 4 * INLINE_BYTES
+_MAX_IN_MEMORY_BYTES = 32 << 20
+_START_BYTES = 1 << 10
 _OPTION_BYTES = 8 << 10
 
 
@@ -20,6 +22,7 @@ _OPTION_BYTES = 8 << 10
 class ScratchSpace:
     folder: Path
     max_bytes: int
+    max_message_bytes: int
     used_bytes: int = 0
 
 
@@ -45,6 +48,10 @@ class Scratch:
             raise Unavailable("other requests are using the scratch space (--max-scratch-bytes)")
         self._reserved_bytes, space.used_bytes = needed, space.used_bytes + more_bytes
 
+    def inline_bytes(self) -> int:
+        """The largest body or result to keep in memory, which is quicker than a file while little is in flight."""
+        return self._space.max_message_bytes if self._space.used_bytes <= _MAX_IN_MEMORY_BYTES else INLINE_BYTES
+
     def create(self) -> tuple[Path, BinaryIO]:
         path = new_file(self._space.folder / self._name)
         self._files.append(path.open("wb"))
@@ -54,7 +61,8 @@ class Scratch:
         if reserved := self._reserved_bytes:
             self._reserved_bytes = 0
             try:
-                await asyncio.to_thread(self._remove)  # Deleting gigabytes takes a while.
+                if (self._space.folder / self._name).exists():
+                    await asyncio.to_thread(self._remove)  # Deleting gigabytes takes a while.
             finally:
                 self._space.used_bytes -= reserved
 
@@ -68,35 +76,40 @@ class Scratch:
 class Spool:
     """A body or a part as it arrives: in memory while it is small, then in a scratch file."""
 
-    def __init__(self, scratch: Scratch, max_json_bytes: int) -> None:
+    def __init__(self, scratch: Scratch, max_json_bytes: int, max_inline_bytes: int | None = None) -> None:
         self._scratch, self._max_json_bytes = scratch, max_json_bytes
+        # Many small parts must not add up to much memory, but an option has to stay text.
+        for_part = INLINE_BYTES if scratch.held_bytes < _MAX_HELD_BYTES else _OPTION_BYTES
+        self._max_inline_bytes = max_inline_bytes or for_part
+        self._chunks: list[bytes] = []
         self._start = b""
         self._size = 0
-        # Many small parts must not add up to much memory, but an option has to stay text.
-        self._max_inline_bytes = INLINE_BYTES if scratch.held_bytes < _MAX_HELD_BYTES else _OPTION_BYTES
         self._spilled: tuple[Path, BinaryIO] | None = None
 
     def write(self, chunk: bytes | memoryview) -> None:
         self._size += len(chunk)
-        if self._spilled is None:
-            if self._size <= self._max_inline_bytes:
-                self._start += chunk
-            else:
-                self._spilled = self._scratch.create()
-                self._spilled[1].write(self._start)
-                self._start += chunk[:1024]
-        if self._spilled is not None:
-            self._spilled[1].write(chunk)
+        self._start += chunk[: _START_BYTES - len(self._start)]
         if self._size > self._max_json_bytes and json_text.opening(self._start):
             raise TooLarge(
                 f"the JSON is over the limit of {self._max_json_bytes:,} bytes (--max-json-bytes); "
                 "send large tensors as .npz or .npy files"
             )
+        if self._size <= self._max_inline_bytes:
+            if self._chunks and len(self._chunks[-1]) < _START_BYTES:  # Crumbs would take many times their size.
+                self._chunks[-1] += chunk
+            else:
+                self._chunks.append(bytes(chunk))
+            return
+        if self._spilled is None:
+            self._spilled = self._scratch.create()
+            self._spilled[1].writelines(self._chunks)
+            self._chunks.clear()
+        self._spilled[1].write(chunk)
 
     def finish(self) -> Path | bytes:
         if self._spilled is None:
             self._scratch.held_bytes += self._size
-            return self._start
+            return b"".join(self._chunks)
         path, file = self._spilled
         file.close()
         return path

@@ -56,9 +56,9 @@ def test_a_disk_that_refuses_a_write_damages_nothing(tight):
     try:
         for pid in pids:
             resource.prlimit(pid, resource.RLIMIT_FSIZE, (200_000, usual[1]))
-        tight.problem(tight.post("/v1/tensors", content=tight.file(array)), 507)
+        tight.problem(tight.post("/v1/tensors", files={"a": tight.file(array)}), 507)
         tight.problem(tight.post("/v1/tensors", params={"a": kept}), 507)
-        tight.problem(tight.post("/v1/convert", params={"a": kept}, headers=NPY), 507)
+        tight.problem(tight.post("/v1/convert", params={"a": kept}), 507)
     finally:
         for pid in pids:
             resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
@@ -114,7 +114,7 @@ def test_a_slow_download_that_moves_is_finished(tight):
 def test_headers_have_a_limit(tight):
     with contextlib.suppress(ConnectionError), tight.begin("tiles", headers=f"Long: {'x' * 600_000}\r\n") as connection:
         assert connection.recv(12) in (b"HTTP/1.1 400", b"")
-    assert "Long" not in tight.log.read_text()
+    tight.problem(tight.get("/healthz", headers={"Content-Length": "0", "Transfer-Encoding": "chunked"}), 400)
     assert tight.get("/healthz", headers={"Long": "x" * 100_000}).is_success
 
 

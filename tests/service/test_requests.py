@@ -17,7 +17,7 @@ def savez(**arrays):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("size", [4, 200], ids=["in the message", "in files"])
+@pytest.mark.parametrize("size", [4, 200], ids=["in the message", "in files or shared memory"])
 def test_every_form_gives_the_same_product(server, size):
     rng = np.random.default_rng(size)
     a, b = rng.integers(-1, 2, (size, size)) * 1.0, rng.integers(-3, 4, (size, size - 1)) * 1.0
@@ -43,9 +43,10 @@ def test_every_form_gives_the_same_product(server, size):
     server.wait_for(lambda: not server.scratch_files())
 
 
-def test_a_reply_of_several_windows(server):
-    a = np.arange(700_000.0)
-    reply = server.ok("convert", content=server.file(a), headers={"Accept": NPY})
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"], ids=["shared", "at the edge", "in a file"])
+def test_a_large_reply(server, dtype):
+    a = np.arange(2**20, dtype="float32")
+    reply = server.ok("convert", content=server.file(a), params={"dtype": dtype}, headers={"Accept": NPY})
     assert_array_equal(np.load(io.BytesIO(reply.content)), a)
 
 
@@ -132,7 +133,9 @@ def test_unknown_routes_are_problems_too(server):
 
 def test_concurrent_clients_get_their_own_results(server):
     def product(n):
-        return server.ok("matmul", json=SMALL | {"b": [n, 1.0]}).json()["result"]["data"]
+        b = np.full((2, 1 + 300 * n), float(n))
+        reply = server.ok("matmul", params={"a": "[[1.0, 2]]"}, content=server.file(b), headers={"Accept": NPY})
+        return set(np.load(io.BytesIO(reply.content)).flat)
 
     with ThreadPoolExecutor(8) as clients:
-        assert list(clients.map(product, range(40))) == [[n, 2] for n in range(40)]
+        assert list(clients.map(product, range(40))) == [{3 * n} for n in range(40)]

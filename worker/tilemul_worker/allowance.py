@@ -11,7 +11,7 @@ from tilemul_core.files import json_text
 from tilemul_core.files.upload import Upload
 
 from .folders import new_file
-from .messages import Supervisor
+from .messages import INLINE_BYTES, Supervisor
 
 _COPIES = 2  # An array is seldom made without a second one of its size: a sort's order, a cast, a layout.
 _JSON_GROWTH = 16  # From text to Python's lists and numbers.
@@ -27,8 +27,8 @@ class Allowance:
         self._operand_bytes = self._largest_bytes = 0
 
     def add_upload(self, upload: Upload) -> None:
-        if isinstance(upload.content, Path):
-            self.add(upload.content.stat().st_size * (_JSON_GROWTH if json_text.opening(upload.head) else _COPIES))
+        if (size := upload.size) > INLINE_BYTES:
+            self.add(size * (_JSON_GROWTH if json_text.opening(upload.head) else _COPIES))
 
     def add_stored(self, nbytes: int) -> None:
         self.add(_COPIES * nbytes)

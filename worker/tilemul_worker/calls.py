@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from tilemul_core.errors import blame
@@ -25,6 +24,7 @@ from .messages import Call, Grant, Reply, Setup, Supervisor, Usage
 from .operands import bind, read_operand
 from .operations.base import Operand
 from .replies import inline_reply
+from .stopwatch import Stopwatch
 from .store import STORE, Store, StoredTensor
 from .tiles.describe import describe
 
@@ -42,7 +42,7 @@ class Worker:
         allowance = Allowance(supervisor, grant.memory_bytes, self._folders.scratch, call.id)
         self.resources.budget = ReservingBudget(self._setup.max_tensor_bytes, allowance)
         self.resources.cache.limit(grant.cache_bytes)
-        context = Context(self.resources, grant.threads, supervisor.progress, is_cancelled)
+        context = Context(self.resources, grant.threads, supervisor.progress, is_cancelled, Stopwatch(grant.queue_ms))
         with context.stopwatch.phase("decode"):
             for given in (call.body, *call.fields.values()):
                 if isinstance(given, Upload):
@@ -58,11 +58,12 @@ class Worker:
         is_inline = options.output == "inline" and not call.is_job
         kept: dict[str, Tensor | None] = {} if is_inline else {"result": None if options.output == "none" else result}
         ids, files = _written(kept, report, options, context, allowance)
+        if files:
+            report = report.model_copy(update={"timing": context.stopwatch.timing()})
 
-        timing = context.stopwatch.timing(grant.queue_ms)
-        text = report.model_copy(update={"timing": timing}).model_dump_json(exclude_none=True)
+        text = report.model_dump_json(exclude_none=True)
         if is_inline:
-            reply = inline_reply(result, text, call.accept, allowance)
+            reply = inline_reply(result, text, call.accept, allowance, grant.inline_bytes)
         else:
             if only_stores:
                 assert report.result is not None
@@ -71,9 +72,9 @@ class Worker:
                 references = json.dumps({name: {"id": ids[name]} if name in ids else None for name in kept})
                 text = f'{references[:-1]}, "report": {text}}}'
             reply = Reply(media.JSON, text.encode(), tensors=files, expires=options.output != "stored")
-        usage = Usage(vars(timing), dict(lookups), self.resources.cache.nbytes)
+        usage = Usage(vars(report.timing), dict(lookups), self.resources.cache.nbytes)
         lookups.clear()
-        return replace(reply, usage=usage)
+        return reply._replace(usage=usage)
 
     def _read(self, call: Call, arguments: Arguments, allowance: Allowance) -> dict[str, Operand]:
         def stored_tensor(identifier: str) -> Tensor:

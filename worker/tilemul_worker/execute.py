@@ -15,9 +15,11 @@ from tilemul_core.reports import Report
 from tilemul_core.tensor import Tensor
 
 from .context import Context
-from .jit.timing import numba_compiling
+from .jit import timing
 from .operations.base import Operand, Outcome
 from .tiles.describe import describe
+
+_AS_GIVEN = OperandOptions()
 
 
 @cache
@@ -34,17 +36,21 @@ def execute(
     options: Options,
     context: Context,
 ) -> tuple[Tensor, Report]:
-    context = replace(context, threads=min(context.threads, options.threads or context.threads))
-    keep_zeros = getattr(options, "keep_zeros", False)
-    with numba_compiling(context.stopwatch):
+    if options.threads is not None and options.threads < context.threads:
+        context = replace(context, threads=options.threads)
+    keep_zeros = vars(options).get("keep_zeros", False)
+    token = timing.stopwatch.set(context.stopwatch)
+    try:
         with context.stopwatch.phase("prepare"):
             operands = {
-                name: _as_requested(name, operand, operand_options.get(name, OperandOptions()), keep_zeros, context)
+                name: _as_requested(name, operand, operand_options.get(name, _AS_GIVEN), keep_zeros, context)
                 for name, operand in operands.items()
             }
         outcome = implementation(operation)(operands, options, context)
         described = {name: describe(operand, options, context) for name, operand in operands.items()}
         result = describe(Operand(outcome.result), options, context)
+    finally:
+        timing.stopwatch.reset(token)
     return outcome.result, OPERATIONS[operation].report(
         operands=described, result=result, timing=context.stopwatch.timing(), **outcome.sections
     )

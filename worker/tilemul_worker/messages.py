@@ -1,23 +1,14 @@
 """What passes between the service and a worker. Small bodies travel in the message; large ones are files."""
 
-import pickle
-import struct
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tilemul_core.files.upload import Upload
 
 INLINE_BYTES = 64 << 10
-"""The largest body or part that travels in a message."""
-LENGTH = struct.Struct("<Q")
-"""What precedes each pickled message on a stream."""
-CANCEL = "cancel"
-
-
-def framed(message: object) -> bytes:
-    content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return LENGTH.pack(len(content)) + content
+"""A body, part or result of this size always travels in a message. A pool may carry larger ones."""
 
 
 class Text(str):
@@ -41,8 +32,7 @@ class WorkerInfo:
     cpu: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     id: str
     """The request's or the job's. It also names the call's scratch folder, which whoever needs it creates."""
     operation: str
@@ -56,8 +46,7 @@ class Call:
     """A job has its own links to its stored operands, and its result is kept rather than sent."""
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(NamedTuple):
     """What a call gets when its turn comes."""
 
     threads: int
@@ -65,11 +54,12 @@ class Grant:
     """What it may take without asking."""
     cache_bytes: int
     """What the worker may keep of its work on stored tensors."""
+    inline_bytes: int
+    """The largest binary result that may travel in the reply."""
     queue_ms: float
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     milliseconds: dict[str, float]
     """The report's timing."""
     lookups: dict[tuple[str, bool], int]
@@ -77,13 +67,12 @@ class Usage:
     cached_bytes: int
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     media_type: str
     content: Path | bytes
     report: str | None = None
     """For the header of a reply that is not JSON."""
-    tensors: dict[str, Path] = field(default_factory=dict)
+    tensors: Mapping[str, Path] = {}
     """Synced scratch files by id, which the service must keep before it passes the reply on."""
     expires: bool = False
     """Whether those last only as long as the job, since nobody asked to store them."""

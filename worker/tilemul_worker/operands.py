@@ -48,4 +48,5 @@ def read_operand(given: Any, options: OperandOptions, stored: Callable[[str], Te
     given = operand_value(given)
     if (identifier := stored_id(given)) is None:
         return Operand(json_tensor.from_json(given, options, budget))
+    options.check_apply("a stored tensor")
     return Operand(stored(identifier), key=identifier)

@@ -1,7 +1,7 @@
-"""A worker process: `python -m tilemul_worker.process DESCRIPTOR`, where the descriptor is a socket to its parent.
+"""A worker process: `python -m tilemul_worker.process SOCKET SHARED`, with the descriptors that `wire` describes.
 
-It receives a Setup and answers with its WorkerInfo. Then it receives a (Call, Grant) at a time and answers each with a
-Reply, an Error or Postponed. Meanwhile it may send (name of a Supervisor's method, argument), and receive CANCEL.
+It answers a "setup" with its "info", and then each "call" with a "reply" or a "failure". During a call it may receive
+"cancel", and send the names of the Supervisor's methods; those that reserve get a "refusal", which may be None.
 It exits when its standard input closes, as that does when its parent dies.
 """
 
@@ -10,7 +10,6 @@ import dataclasses
 import gc
 import logging
 import os
-import pickle
 import select
 import signal
 import socket
@@ -20,17 +19,19 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .messages import CANCEL, LENGTH, Postponed, Setup, WorkerInfo, framed
+from .messages import Postponed, Setup, WorkerInfo
+from .wire import PREFIX, Wire
 
 _POLL_SECONDS = 0.02
 _SWEEP_SECONDS = 1
+_LINGER_SECONDS = 0.001
 
 
 class _Parent:
     """The Supervisor at the other end of the socket. A kernel's threads may call it too."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._lock = connection, threading.Lock()
+    def __init__(self, connection: socket.socket, wire: Wire) -> None:
+        self._connection, self._wire, self._lock = connection, wire, threading.Lock()
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
         self.begin_call()
@@ -42,28 +43,34 @@ class _Parent:
     def has_message(self, seconds: float) -> bool:
         return bool(self._poll.poll(1000 * seconds))
 
-    def receive(self) -> Any:
-        [length] = LENGTH.unpack(self._read(LENGTH.size))
-        return pickle.loads(self._read(length))
+    def linger(self) -> None:
+        """Stay awake in case the next call comes at once. A core that has slept comes back slowly, and cold."""
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while not self._poll.poll(0) and time.monotonic() < deadline:
+            os.sched_yield()
 
-    def send(self, message: object) -> None:
-        self._connection.sendall(framed(message))
+    def receive(self) -> tuple[str, Any]:
+        length, head_bytes = PREFIX.unpack(self._read(PREFIX.size))
+        return self._wire.decode(self._read(length), head_bytes)
+
+    def send(self, kind: str, value: object) -> None:
+        self._connection.sendall(self._wire.encode(kind, value))
 
     def is_cancelled(self) -> bool:
         if not self._is_cancelled and (now := time.monotonic()) > self._next_poll:
             with self._lock:
                 self._next_poll = now + _POLL_SECONDS
-                self._is_cancelled |= self.has_message(0) and self.receive() == CANCEL
+                self._is_cancelled |= self.has_message(0) and self.receive()[0] == "cancel"
         return self._is_cancelled
 
     def progress(self, fraction: float) -> None:
         if (now := time.monotonic()) > self._next_progress:
             with self._lock:
                 self._next_progress = now + _POLL_SECONDS
-                self.send(("progress", float(fraction)))
+                self.send("progress", float(fraction))
 
     def use_threads(self, count: int) -> None:
-        self.send(("use_threads", count))
+        self.send("use_threads", count)
 
     def reserve_memory(self, total_bytes: int) -> None:
         self._ask("reserve_memory", int(total_bytes))
@@ -73,10 +80,10 @@ class _Parent:
 
     def _ask(self, method: str, argument: int) -> None:
         with self._lock:
-            self.send((method, argument))
-            while (refusal := self.receive()) == CANCEL:
+            self.send(method, argument)
+            while (message := self.receive())[0] == "cancel":
                 self._is_cancelled = True
-        if refusal is not None:
+        if (refusal := message[1]) is not None:
             raise refusal
 
     def _read(self, size: int) -> bytes:
@@ -93,7 +100,7 @@ def _serve(parent: _Parent) -> None:
     from .failures import as_error
     from .folders import Folders
 
-    setup: Setup = parent.receive()
+    setup: Setup = parent.receive()[1]
     passes = Folders(setup.data).passes
     os.environ["NUMBA_CACHE_DIR"] = str(passes)  # Numba reads it when it is imported.
     from .jit import pass_cache
@@ -104,19 +111,22 @@ def _serve(parent: _Parent) -> None:
     worker = Worker(setup)
     heap.settle()
     gc.enable()
-    parent.send(WorkerInfo(os.getpid(), socket.gethostname(), dataclasses.asdict(worker.resources.jit.cpu)))
+    parent.send("info", WorkerInfo(os.getpid(), socket.gethostname(), dataclasses.asdict(worker.resources.jit.cpu)))
     next_sweep = 0.0
     while True:
-        if parent.has_message(_SWEEP_SECONDS) and (message := parent.receive()) != CANCEL:
-            call, grant = message
+        if parent.has_message(_SWEEP_SECONDS) and (message := parent.receive())[0] == "call":
+            call, grant = message[1]
             parent.begin_call()
             try:
-                parent.send(worker.answer(call, grant, parent, parent.is_cancelled))
+                parent.send("reply", worker.answer(call, grant, parent, parent.is_cancelled))
             except Postponed as postponed:
-                parent.send(postponed)
+                parent.send("failure", postponed)
             except Exception as failure:  # To unpickle anything but an Error, the service might need a compiler.
-                parent.send(as_error(failure, call.id))
+                parent.send("failure", as_error(failure, call.id))
+            del message, call
             worker.mappings.trim()
+            if grant.threads > 1:  # Nobody else wanted the cores.
+                parent.linger()
         if (now := time.monotonic()) >= next_sweep:
             worker.mappings.sweep()
             next_sweep = now + _SWEEP_SECONDS
@@ -135,7 +145,7 @@ def main() -> None:
     with contextlib.suppress(OSError):  # If memory runs out, Linux should kill a worker rather than the server.
         Path("/proc/self/oom_score_adj").write_text("500")
     with contextlib.suppress(EOFError, ConnectionError):
-        _serve(_Parent(socket.socket(fileno=int(sys.argv[1]))))
+        _serve(_Parent(socket.socket(fileno=int(sys.argv[1])), Wire(int(sys.argv[2]))))
     os._exit(1)
 
 

@@ -16,12 +16,13 @@ from .allowance import Allowance
 from .messages import INLINE_BYTES, Reply
 
 MAX_HEADER_BYTES = 3000
+_BINARY = frozenset({media.NPY, media.NPZ, media.SAFETENSORS})  # About as large as the result itself.
 _JSON_BYTES_PER_NUMBER = 80  # A Python float in a list, and its text twice.
 
 
-def inline_reply(result: Tensor, report: str, accept: Sequence[str], allowance: Allowance) -> Reply:
+def inline_reply(result: Tensor, report: str, accept: Sequence[str], allowance: Allowance, inline_bytes: int) -> Reply:
     content: Path | bytes
-    if (nbytes := result.nbytes) <= INLINE_BYTES:
+    if (nbytes := result.nbytes) <= (inline_bytes if _BINARY.issuperset(accept) else INLINE_BYTES):
         buffer = io.BytesIO()
         media_type, content = _write(buffer, result, report, accept), buffer.getvalue()
     else:

@@ -2,8 +2,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 from tilemul_core.reports import Timing
@@ -14,7 +12,8 @@ Phase = Literal["decode", "prepare", "compile", "other"]
 class Stopwatch:
     """Phases nest, and each moment counts toward the innermost one only."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue_ms: float = 0) -> None:
+        self._queue_ms = queue_ms
         self._started = self._lap = time.perf_counter()
         self._phases: list[Phase] = ["other"]
         self._seconds: dict[Phase, float] = defaultdict(float)
@@ -28,25 +27,28 @@ class Stopwatch:
         self._book()
         self._phases.pop()
 
-    @contextmanager
-    def phase(self, phase: Phase) -> Iterator[None]:
+    def phase(self, phase: Phase) -> "Stopwatch":
+        """For a `with` statement. A generator would cost a small request more than some of its phases."""
         self.enter(phase)
-        try:
-            yield
-        finally:
-            self.leave()
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()
 
     def seconds(self, phase: Phase) -> float:
         return self._seconds[phase]
 
-    def timing(self, queue_ms: float = 0) -> Timing:
+    def timing(self) -> Timing:
         return Timing(
-            queue_ms=queue_ms,
+            queue_ms=self._queue_ms,
             decode_ms=1000 * self._seconds["decode"],
             prepare_ms=1000 * self._seconds["prepare"],
             compile_ms=1000 * self._seconds["compile"],
             kernel_ms=1000 * self.kernel_seconds,
-            total_ms=queue_ms + 1000 * (time.perf_counter() - self._started),
+            total_ms=self._queue_ms + 1000 * (time.perf_counter() - self._started),
         )
 
     def _book(self) -> None:

@@ -15,7 +15,7 @@ from tilemul_core.files.stored import sync_folder
 from tilemul_core.files.upload import Upload
 from tilemul_core.operations import OPERATIONS
 from tilemul_worker.fields import add_fields, json_fields, operand_value, stored_id
-from tilemul_worker.messages import Call, Text
+from tilemul_worker.messages import INLINE_BYTES, Call, Text
 from tilemul_worker.store import is_id
 
 from ..storage import Storage, checksum, sync_file
@@ -28,11 +28,7 @@ _MAX_IDS = 4096
 
 
 def size_of(call: Call) -> int:
-    def size(value: Text | Upload) -> int:
-        content = value if isinstance(value, Text) else value.content
-        return content.stat().st_size if isinstance(content, Path) else len(content)
-
-    return sum(map(size, call.fields.values())) + (size(call.body) if call.body else 0)
+    return sum(len(x) if isinstance(x, Text) else x.size for x in (*call.fields.values(), call.body) if x)
 
 
 def save(folder: Path, call: Call, storage: Storage) -> None:
@@ -91,7 +87,7 @@ def _link_operands(folder: Path, call: Call, storage: Storage) -> None:
     """What can be checked without a worker is refused now rather than failed later."""
     fields: dict[str, Any] = dict(call.fields)
     body = call.body
-    if body is not None and isinstance(body.content, bytes) and (members := json_fields(body)) is not None:
+    if body is not None and body.size <= INLINE_BYTES and (members := json_fields(body)) is not None:
         add_fields(fields, members)
         body = None
     operation = OPERATIONS[call.operation]

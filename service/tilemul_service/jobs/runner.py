@@ -121,10 +121,11 @@ class Jobs:
     async def cancel(self, job: str) -> dict[str, Any]:
         """Returns once its worker is free. A job that has ended stays as it is."""
         if await self._in_thread(self._table.end, job, "cancelled"):
-            if task := self._unfinished[job].task:
-                task.cancel()
-                await asyncio.wait([task])
-            await self._forget(job, "cancelled")
+            entry = self._unfinished.pop(job)  # At once, so that it cannot start now.
+            if entry.task:
+                entry.task.cancel()
+                await asyncio.wait([entry.task])
+            await self._forget(job, entry, "cancelled")
         return await self.get(job)
 
     async def _feed(self) -> None:
@@ -141,7 +142,8 @@ class Jobs:
         while True:
             try:
                 if state := await self._attempt(job, entry):
-                    await self._forget(job, state)
+                    del self._unfinished[job]
+                    await self._forget(job, entry, state)
                 return
             except Exception as failure:  # Not even the failure could be recorded, so the job is still unfinished.
                 if not isinstance(failure, Error):
@@ -184,9 +186,9 @@ class Jobs:
         finally:
             self._storage.unlink(self._folders.results / name for name in results if not self._table.is_result(name))
 
-    async def _forget(self, job: str, state: State) -> None:
+    async def _forget(self, job: str, entry: _Unfinished, state: State) -> None:
         await asyncio.to_thread(folder.remove, self._folders.jobs / job, self._storage)
-        self._bytes -= self._unfinished.pop(job).nbytes
+        self._bytes -= entry.nbytes
         self._metrics.jobs_ended.labels(state).inc()
         log_line(job=job, state=state)
 

@@ -52,6 +52,9 @@ class Roster(Protocol):
 
 
 class Pool(Protocol):
+    max_message_bytes: int
+    """The largest body or result that it would rather carry than have written to a file."""
+
     async def start(self, roster: Roster) -> None:
         """Return once the workers can compute."""
 

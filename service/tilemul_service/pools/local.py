@@ -5,7 +5,7 @@ import logging
 
 from tilemul_core.errors import Unavailable
 from tilemul_worker.machine import usable_cores, usable_memory
-from tilemul_worker.messages import Setup
+from tilemul_worker.messages import INLINE_BYTES, Setup
 
 from ..settings import Settings
 from .base import Died, Gone, Machine, Roster
@@ -14,6 +14,8 @@ from .worker_process import WorkerProcess
 _RESTART_SECONDS = 1
 _MAX_FAILED_STARTS = 3
 _MAX_IDLE_BYTES = 512 << 20
+_MAX_MESSAGE_BYTES = 8 << 20
+_MAX_SHARED_BYTES = 64 << 20
 _log = logging.getLogger("tilemul")
 
 
@@ -24,6 +26,7 @@ class LocalPool:
         self._setup = Setup(
             settings.data, settings.max_tensor_bytes, min(memory // 16 // settings.workers, _MAX_IDLE_BYTES)
         )
+        self.max_message_bytes = max(min(_MAX_MESSAGE_BYTES, _MAX_SHARED_BYTES // settings.workers), INLINE_BYTES)
         self._confined: set[int] = set()
         self._keepers: list[asyncio.Task[None]] = []
 
@@ -43,7 +46,7 @@ class LocalPool:
         while True:
             worker = WorkerProcess(self._machine, roster, self._confined)
             try:
-                await worker.start(self._setup)
+                await worker.start(self._setup, self.max_message_bytes + INLINE_BYTES)
                 failures = 0
                 _resolve(first_start, True)
                 await worker.ended.wait()

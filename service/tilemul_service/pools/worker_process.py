@@ -3,19 +3,20 @@
 import asyncio
 import contextlib
 import os
-import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from tilemul_core.errors import Error
-from tilemul_worker.messages import CANCEL, LENGTH, Call, Grant, Postponed, Reply, Setup, Supervisor, WorkerInfo, framed
+from tilemul_worker.messages import Call, Grant, Postponed, Reply, Setup, Supervisor, WorkerInfo
+from tilemul_worker.wire import PREFIX, Wire
 
 from .base import Died, Gone, Machine, Roster
 
-_GRACE_SECONDS = 0.5  # For cancelled work to stop by itself, which spares the worker and its caches.
+_GRACE_SECONDS = 1.5  # For cancelled work to stop by itself, which spares the worker and its caches.
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
@@ -33,16 +34,18 @@ class WorkerProcess(asyncio.Protocol):
         self._supervisor: Supervisor | None = None
         self._has_spoken = False
 
-    async def start(self, setup: Setup) -> None:
+    async def start(self, setup: Setup, shared_bytes: int) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, _memory_file() as shared:
             await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
+            shared.truncate(shared_bytes)
+            self._wire, descriptors = Wire(shared.fileno()), [theirs.fileno(), shared.fileno()]
             # -P keeps whatever lies in the current folder from being imported.
-            command = [sys.executable, "-P", "-m", "tilemul_worker.process", str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", "tilemul_worker.process", *map(str, descriptors)]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], env=os.environ | _ONE_THREAD
+                command, stdin=subprocess.PIPE, pass_fds=descriptors, env=os.environ | _ONE_THREAD
             )
-        self.info = await self._exchange(setup)
+        self.info = await self._exchange("setup", setup)
         if not self.ended.is_set():
             self._roster.add(self)
 
@@ -54,7 +57,7 @@ class WorkerProcess(asyncio.Protocol):
     async def run(self, call: Call, grant: Grant, supervisor: Supervisor) -> Reply:
         self._supervisor = supervisor
         try:
-            reply: Reply = await self._exchange((call, grant))
+            reply: Reply = await self._exchange("call", (call, grant))
         except asyncio.CancelledError:
             await self._cancel()
             raise
@@ -78,12 +81,12 @@ class WorkerProcess(asyncio.Protocol):
                 for thread in [] if self.ended.is_set() else Path(f"/proc/{self.info.pid}/task").iterdir():
                     os.sched_setaffinity(int(thread.name), self._confined or cpus)
 
-    def _exchange(self, message: object) -> "asyncio.Future[Any]":
+    def _exchange(self, kind: str, value: object = None) -> "asyncio.Future[Any]":
         if self.ended.is_set() or self._transport.is_closing():
             self._kill()
             raise Gone
         self._answer, self._has_spoken = asyncio.get_running_loop().create_future(), False
-        self._transport.write(framed(message))
+        self._transport.write(self._wire.encode(kind, value))
         return self._answer
 
     async def _cancel(self) -> None:
@@ -92,7 +95,7 @@ class WorkerProcess(asyncio.Protocol):
         try:
             with contextlib.suppress(Died, Gone, Error, Postponed, TimeoutError):
                 async with asyncio.timeout(_GRACE_SECONDS):
-                    await self._exchange(CANCEL)
+                    await self._exchange("cancel")
         finally:
             if self._answer is not None:
                 self._kill()
@@ -112,14 +115,17 @@ class WorkerProcess(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         received = self._received
         received += data
-        while len(received) >= LENGTH.size and len(received) >= (end := LENGTH.size + LENGTH.unpack_from(received)[0]):
-            message = pickle.loads(received[LENGTH.size : end])
+        while len(received) >= PREFIX.size:
+            length, head_bytes = PREFIX.unpack_from(received)
+            if len(received) < (end := PREFIX.size + length):
+                return
+            kind, value = self._wire.decode(bytes(received[PREFIX.size : end]), head_bytes)
             del received[:end]
             self._has_spoken = True
-            if isinstance(message, tuple):
-                self._relay(*message)
+            if kind in ("info", "reply", "failure"):
+                self._settle(value)
             else:
-                self._settle(message)
+                self._relay(kind, value)
 
     def connection_lost(self, failure: Exception | None) -> None:
         self._kill()
@@ -133,7 +139,7 @@ class WorkerProcess(asyncio.Protocol):
         except (Error, Postponed) as raised:
             refusal = raised
         if method.startswith("reserve"):
-            self._transport.write(framed(refusal))
+            self._transport.write(self._wire.encode("refusal", refusal))
 
     def _settle(self, outcome: object) -> None:
         answer, self._answer = self._answer, None
@@ -143,3 +149,7 @@ class WorkerProcess(asyncio.Protocol):
             answer.set_exception(outcome)
         else:
             answer.set_result(outcome)
+
+
+def _memory_file() -> BinaryIO:
+    return os.fdopen(os.memfd_create("tilemul"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile()

@@ -1,23 +1,24 @@
 """Books the time that Numba spends compiling or loading a pass as compile time."""
 
-from contextlib import AbstractContextManager
-from typing import Any, cast
+from contextvars import ContextVar
+from typing import Any
 
 from numba.core import event
 
 from ..stopwatch import Stopwatch
 
+stopwatch: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+"""Of the operation that this thread is running."""
+
 
 class _Listener(event.Listener):  # type: ignore[misc]
-    def __init__(self, stopwatch: Stopwatch) -> None:
-        self._stopwatch = stopwatch
-
     def on_start(self, _: Any) -> None:
-        self._stopwatch.enter("compile")
+        if current := stopwatch.get():
+            current.enter("compile")
 
     def on_end(self, _: Any) -> None:
-        self._stopwatch.leave()
+        if current := stopwatch.get():
+            current.leave()
 
 
-def numba_compiling(stopwatch: Stopwatch) -> AbstractContextManager[object]:
-    return cast(AbstractContextManager[object], event.install_listener("numba:compiler_lock", _Listener(stopwatch)))
+event.register("numba:compiler_lock", _Listener())
