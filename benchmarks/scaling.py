@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from serving import NPY, as_file, serving
 
 PER_ROW, COLUMNS, WIDTH = 500, 20_000, 32
+WARM_BYTES = 4 << 30
 MAX_FRONT_BYTES = 300e6
 
 
@@ -30,6 +31,8 @@ def kilobytes(process, name):
 def measured(server, at_rest, operation, **request):
     """The reply, the seconds, and how far the worker's resident memory rose, mapped files included."""
     [worker] = server.workers()
+    # A virtual machine may hand free pages back to its host, and getting them again costs several times a page fault.
+    np.ones(WARM_BYTES, np.uint8)
     Path(f"/proc/{worker.pid}/clear_refs").write_text("5")  # Resets the peak.
     started = time.perf_counter()
     reply = server.post(operation, **request)
@@ -50,6 +53,11 @@ def figures(server, a, at_rest=0):
     return {"upload": upload, "tiles": tiles, "matmul": matmul}
 
 
+def best_of_three(server, a, at_rest):
+    runs = [figures(server, a, at_rest) for _ in range(3)]
+    return {name: (min(run[name][0] for run in runs), min(run[name][1] for run in runs)) for name in runs[0]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nonzeros", type=int, default=10_000_000, help="the smaller size; the larger is ten times it")
@@ -57,8 +65,7 @@ def main():
     with serving("--workers=1") as server:
         figures(server, matrix(size // 20, 0))  # Loads the compilers.
         at_rest = kilobytes(server.workers()[0], "VmRSS")
-        figures(server, matrix(size, 0))  # Compiles what this size needs.
-        small, large = (figures(server, matrix(nonzeros, 1), at_rest) for nonzeros in (size, 10 * size))
+        small, large = (best_of_three(server, matrix(nonzeros, 1), at_rest) for nonzeros in (size, 10 * size))
         front = 1024 * kilobytes(server.front(), "VmHWM")
     growths = []
     for name in small:

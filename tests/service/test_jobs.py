@@ -108,7 +108,7 @@ def test_jobs_outlast_restarts_but_cannot_crash_the_server_for_ever(start):
     identifier, endless = server.store(np.array([5.0])), server.submit("matmul", json=ENDLESS)
     waiting = server.submit("matmul", params={"a": identifier}, content=server.file(np.ones((1, 20_000))))
     server.reaches(endless, "running")
-    with server.begin("tiles", bytes(200_000), length=300_000):
+    with server.begin("tiles", bytes(9_000_000), length=10_000_000):
         server.wait_for(server.scratch_files)
         [pid] = server.worker_pids()
         server.process.kill()

@@ -48,12 +48,18 @@ def execute(
             }
         outcome = implementation(operation)(operands, options, context)
         described = {name: describe(operand, options, context) for name, operand in operands.items()}
-        result = describe(Operand(outcome.result), options, context)
+        unchanged = [described[name] for name, operand in operands.items() if _is_same(operand.tensor, outcome.result)]
+        result = unchanged[0] if unchanged else describe(Operand(outcome.result), options, context)
     finally:
         timing.stopwatch.reset(token)
     return outcome.result, OPERATIONS[operation].report(
         operands=described, result=result, timing=context.stopwatch.timing(), **outcome.sections
     )
+
+
+def _is_same(one: Tensor, other: Tensor) -> bool:
+    shares_arrays = one.values is other.values and one.levels is other.levels
+    return shares_arrays and one.shape == other.shape and one.format == other.format
 
 
 def _as_requested(name: str, operand: Operand, wanted: OperandOptions, keep_zeros: bool, context: Context) -> Operand:
