@@ -17,7 +17,7 @@ from ..operations.base import Operand
 from .shapes import ProductShape
 
 _MIN_VALUES = 1 << 14  # Below this, the choice takes longer than either product.
-_NARROW = 8  # With fewer dense columns, the time goes to reading the matrix, and an index doubles the bytes.
+_NARROW = 8
 _MARGIN = 1.25
 _CSR_BYTES = 12
 _TILE = 4
@@ -68,4 +68,6 @@ def _sampled(dense: Tensor) -> tuple[float, float]:
 
 def _cost(density: float, in_blocks: float, columns: int) -> float:
     """The sparse kernels' time as a share of BLAS's. The factors were measured on AMD Zen 5."""
-    return 4.5 * density if columns < _NARROW else 1.1 * in_blocks + 1.7 * (density - in_blocks)
+    if columns == 1:  # The time goes to gathering from the vector, which BLAS need not do.
+        return 4.5 * density
+    return 1.1 * in_blocks + (2.1 if columns < _NARROW else 1.6) * (density - in_blocks)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..jit.builder import Builder, Value
+from ..jit.builder import Builder, Value, Variable
 from ..jit.cpu import Cpu
 from ..jit.record import Fields
 from .arithmetic import Arithmetic
@@ -35,20 +35,27 @@ class VectorKernel:
             column = b.load(values + p * (height * math.itemsize), math.type(height))
             return math.multiply_add(column, math.broadcast(place, height), total)
 
+        lanes = min(_LANE_BYTES // math.itemsize, _COLUMNS_AT_ONCE // 2)
+
+        def add_lanes(p: Value, total: Variable) -> None:
+            # Separate loads beat the gather instruction on AMD, and match it on Intel.
+            gathered = b.concatenate([b.load(place, math.type(1)) for place in x_at(p, lanes)])
+            total.set(math.multiply_add(b.load(values + p * math.itemsize, math.type(lanes)), gathered, total.get()))
+
         def sum_along_row(start: Value, end: Value) -> Value:
-            lanes = min(_LANE_BYTES // math.itemsize, _COLUMNS_AT_ONCE)
+            """Of a multiple of half of `_COLUMNS_AT_ONCE` columns."""
             sums = [b.variable(math.zero(lanes)) for _ in range(_COLUMNS_AT_ONCE // lanes)]
-            with b.loop(start, end, _COLUMNS_AT_ONCE, name="p") as p:
+            whole_end = end - (end - start) % _COLUMNS_AT_ONCE
+            with b.loop(start, whole_end, _COLUMNS_AT_ONCE, name="p") as p:
                 for number, total in enumerate(sums):
-                    first = p + number * lanes
-                    # Separate loads beat the gather instruction on AMD, and match it on Intel.
-                    gathered = b.concatenate([b.load(place, math.type(1)) for place in x_at(first, lanes)])
-                    row = b.load(values + first * math.itemsize, math.type(lanes))
-                    total.set(math.multiply_add(row, gathered, total.get()))
+                    add_lanes(p + number * lanes, total)
+            with b.when(whole_end < end):
+                for number, total in enumerate(sums[: len(sums) // 2]):
+                    add_lanes(whole_end + number * lanes, total)
             return math.sum_lanes(b.concatenate([total.get() for total in sums]))
 
         def sum_down_columns(start: Value, end: Value) -> Value:
-            sums = [b.variable(math.zero(height)) for _ in range(4)]
+            sums = [b.variable(math.zero(height)) for _ in range(_COLUMNS_AT_ONCE // 2)]
             with b.loop(start, end, len(sums), name="p") as p:
                 for offset, (place, total) in enumerate(zip(x_at(p, len(sums)), sums, strict=True)):
                     total.set(add_column(p + offset, place, total.get()))
@@ -58,7 +65,7 @@ class VectorKernel:
             header = b.load_index(rows, segment, 32)
             start, end = b.load_index(bounds, segment), b.load_index(bounds, segment + 1)
             result, total = y + (header >> 1) * math.itemsize, b.variable(math.zero(height))
-            unrolled_end = end - (end - start) % (_COLUMNS_AT_ONCE if height == 1 else 4)
+            unrolled_end = end - (end - start) % (_COLUMNS_AT_ONCE // 2)
             with b.when(start < unrolled_end):
                 total.set((sum_along_row if height == 1 else sum_down_columns)(start, unrolled_end))
             with b.loop(unrolled_end, end, name="p") as p:
