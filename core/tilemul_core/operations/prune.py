@@ -1,0 +1,65 @@
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ..encoding import MAX_SIZE
+from ..options import Options
+from ..reports import Report, Section
+from .base import OperandSpec, Operation
+
+Side = Literal["left", "right"]
+_GROUPED = re.compile(r"([0-9]{1,19}):([0-9]{1,19})")
+_WEIGHTS = [[0.1, -4, 3, 0.2], [2, 0.3, -0.1, 5], [0.2, 0.1, 1, -2], [-0.3, 0.1, 6, 0.5]]
+
+
+def _pattern(text: str) -> str:
+    pattern = text.strip().lower()
+    match = _GROUPED.fullmatch(pattern)
+    if pattern not in ("element", "tile") and not (match and 1 <= int(match[1]) <= int(match[2]) <= MAX_SIZE):
+        raise ValueError("expected element, tile, or N:M with 1 <= N <= M, such as 2:4")
+    return pattern
+
+
+def _share(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number from 0 to 1")
+    return value
+
+
+class PruneOptions(Options):
+    pattern: Annotated[str, AfterValidator(_pattern)] = "element"
+    """What is zeroed: element, tile (of the shape `tile`), or N:M, which keeps the N largest of each group of M."""
+    sparsity: Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)] | None = None
+    """The share of the elements or tiles to zero, counting those that are zero already. N:M needs none."""
+    side: Side = "left"
+    """left for a @ x, right for x @ a. N:M groups run along the dimension that the product sums over."""
+
+    @property
+    def group(self) -> tuple[int, int] | None:
+        """N and M."""
+        match = _GROUPED.fullmatch(self.pattern)
+        return (int(match[1]), int(match[2])) if match else None
+
+
+class PruneAnalysis(Section):
+    energy_kept: float
+    """The share of the sum of squares that is left."""
+
+
+class PruneReport(Report):
+    analysis: PruneAnalysis
+
+
+OPERATION = Operation(
+    "prune",
+    "Zero the elements or tiles of a that have the least magnitude",
+    (OperandSpec("a", "The tensor to prune."),),
+    PruneOptions,
+    PruneReport,
+    {
+        "Three quarters of the elements": {"a": _WEIGHTS, "sparsity": 0.75},
+        "Half of the tiles": {"a": _WEIGHTS, "pattern": "tile", "tile": [2, 2], "sparsity": 0.5},
+        "2:4, for x @ a": {"a": _WEIGHTS, "pattern": "2:4", "side": "right", "format": "dense"},
+    },
+)

@@ -1,0 +1,101 @@
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tilemul_core.budget import Budget
+from tilemul_core.convert import to_format
+from tilemul_core.dtypes import FLOAT64, Array
+from tilemul_core.entries import Entries, pack
+from tilemul_core.errors import InvalidOption, ShapeMismatch, blame
+from tilemul_core.operations.prune import PruneAnalysis, PruneOptions
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+from .. import verify
+from ..context import Context
+from ..pruning import masks
+from ..pruning.check import verified
+from ..pruning.groups import grouped_format, summed_axis
+from ..pruning.magnitudes import energies, share_kept
+from ..tiles.counts import tile_for
+from .base import Operand, Outcome, finished
+
+# A default format may spend this much on rows or groups that hold nothing, or this many times the operand's size.
+_EMPTY_BYTES, _EMPTY_GROWTH = 64 << 20, 16
+
+
+def run(operands: Mapping[str, Operand], options: PruneOptions, context: Context) -> Outcome:
+    a, budget = operands["a"].tensor, context.budget
+    _check(a, options)
+    wanted = options if options.format else options.model_copy(update={"format": _matching_format(a, options, budget)})
+
+    def prune() -> tuple[Tensor, Tensor, float]:
+        with blame("a"):
+            budget.check_array(a.values.shape, FLOAT64, "the squares of the values")
+            listed = to_format(a, "coo" if a.encoding.is_sparse else "dense", budget)
+        energy = energies(listed.values)
+        keep = _mask(listed, energy, options)
+        pruned = _only(listed, keep, budget)
+        return pruned, finished(pruned, wanted, budget), share_kept(energy, keep)
+
+    pruned, result, energy_kept = context.measure(prune, options.repeats)
+    sections: dict[str, Any] = {"analysis": PruneAnalysis(energy_kept=energy_kept)}
+    if options.verify:
+        choice = verified(a, pruned, options, summed_axis(a.rank, options.side), budget)
+        stored = verify.conversion(pruned, result)
+        error = max(choice.max_abs_error, stored.max_abs_error)
+        sections["verify"] = Verification(ok=choice.ok and stored.ok, max_abs_error=error)
+    return Outcome(result, sections)
+
+
+def _check(a: Tensor, options: PruneOptions) -> None:
+    if options.group is None:
+        if options.sparsity is None:
+            raise InvalidOption(f"give sparsity, the share of the {options.pattern}s to zero, such as 0.9", "sparsity")
+        return
+    n, m = options.group
+    if options.sparsity is not None and not math.isclose(options.sparsity, 1 - n / m, abs_tol=0.005):
+        raise InvalidOption(
+            f"{n}:{m} fixes the sparsity at {1 - n / m:g}, so sparsity cannot be {options.sparsity}; leave it out",
+            "sparsity",
+        )
+    if not a.rank:
+        raise ShapeMismatch(f"a is one number, so it has no groups of {m}", "a")
+
+
+def _mask(a: Tensor, energy: Array, options: PruneOptions) -> Array:
+    if not len(a.values):
+        return np.zeros(0, bool)
+    if options.group:
+        return masks.by_group(a, summed_axis(a.rank, options.side), *options.group)
+    assert options.sparsity is not None
+    if options.pattern == "tile":
+        return masks.by_tile(a, energy, tile_for(a.rank, options.tile), options.sparsity)
+    return masks.by_element(a, options.sparsity)
+
+
+def _only(a: Tensor, keep: Array, budget: Budget) -> Tensor:
+    if a.encoding.is_row_major:
+        return a.with_values(np.where(keep, a.values, np.zeros((), a.dtype)))
+    entries = Entries(a.shape, tuple(level.coordinates for level in a.levels), a.values)
+    return pack(entries.select(keep), a.encoding, budget)
+
+
+def _matching_format(a: Tensor, options: PruneOptions, budget: Budget) -> str:
+    """The pattern's own format, unless its cost would follow the shape and not the values."""
+    room = min(max(_EMPTY_BYTES, _EMPTY_GROWTH * a.nbytes), budget.max_bytes)
+    if options.group:
+        n, m = options.group
+        axis = summed_axis(a.rank, options.side)
+        groups = math.prod(-(-size // m) if dimension == axis else size for dimension, size in enumerate(a.shape))
+        if groups * n * (a.dtype.itemsize + 4) <= room:
+            return grouped_format(n, m, a.rank, options.side)
+    if a.rank < 2:
+        return "coo" if a.rank else "dense"
+    has_room_for_rows = 8 * math.prod(a.shape[:-1]) <= room
+    height, width = tile_for(a.rank, options.tile)[-2:]
+    if options.pattern == "tile" and height * width * a.dtype.itemsize <= room and 8 * math.prod(a.shape[:-2]) <= room:
+        return f"{'bsr' if has_room_for_rows else 'tiled'}:{height}x{width}"
+    return "csr" if has_room_for_rows else "coo"
