@@ -105,7 +105,8 @@ def mttkrp(options):
         for path in sorted(options.folder.glob("*.tns")):
             lines = [line.split() for line in path.read_text().splitlines()]
             entries = np.array([line for line in lines if len(line) == 4], float)
-            t = sparse.COO(entries[:, :3].T.astype(int) - 1, entries[:, 3])
+            coordinates = entries[:, :3].T.astype(int) - 1
+            t = sparse.COO(coordinates, entries[:, 3], shape=tuple(coordinates.max(axis=1) + 1))
             csf = Operand(intake.from_entries(t.shape, tuple(t.coords), t.data, RESOURCES.budget, "csf"))
             for rank in (16, 64):
                 u, v = (RNG.random((size, rank)) for size in t.shape[1:])

@@ -79,7 +79,10 @@ class Generator:
         return Case(f"{name}[{', '.join(texts)}]", set(indices), value, present, np.zeros(value.shape, bool))
 
     def number(self):
-        number = self.pick([0, 1, 2, -3])
+        number, name = self.pick([0, 1, 2, -3]), f"T{len(self.operands)}"
+        if self.rng.random() < 0.3:
+            self.operands[name] = tensor(np.int8(number))
+            return Case(name, set(), np.array(number), np.array(True), np.array(False))
         return Case(f"({number})", set(), np.array(number), np.array(True), np.array(False), is_number=True)
 
     def expression(self, depth):

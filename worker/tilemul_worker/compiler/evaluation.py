@@ -1,7 +1,7 @@
 """A program from its plan to its result."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from ..context import Context
 from ..operations import matmul
 from ..operations.base import Operand, Outcome
 from ..sharing import without_progress
-from .binding import Program
+from .binding import Program, Tables
 from .cost import flops_of
 from .facts import Facts, Profile
 from .graph import Read
@@ -25,6 +25,7 @@ from .hazards import zeros_matter
 from .launch import Launch
 from .planning import Plan, plan
 from .schedule import Stage
+from .terms import Access
 
 MAX_STEPS = 1e14
 
@@ -62,77 +63,88 @@ class Evaluation:
 
     def __init__(self, program: Program, plan: Plan, repeats: int, context: Context) -> None:
         self._tables, self._plan = program.tables, plan
-        self._contexts = list(_by_cost(plan, context if repeats == 1 else without_progress(context)))
-        self.layouts: dict[str, dict[str, None]] = {}
-        self._flops: dict[str, float] = {}
-        self._threads = 1
-        self._steps = list(map(self._step, plan.stages, self._contexts))
+        contexts = _by_cost(plan, context if repeats == 1 else without_progress(context))
+        self._steps = [
+            _ProductStep(stage, stage.product, stage is plan.stages[-1], own)
+            if stage.product
+            else _LoopStep(stage, plan.facts, program.tables, own)
+            for stage, own in zip(plan.stages, contexts, strict=True)
+        ]
 
     def run(self) -> Tensor:
         operands = dict(self._tables.operands)
         for stage, step in zip(self._plan.stages[:-1], self._steps, strict=False):
-            operands[stage.nest.statement.target] = Operand(step(operands))
+            operands[stage.nest.statement.target] = Operand(step.run(operands))
             for access in stage.nest.body.accesses:
                 if access.tensor not in self._tables.operands:
-                    del operands[access.tensor]  # An intermediate has one reader.
-        return self._steps[-1](operands)
+                    operands.pop(access.tensor, None)  # An intermediate has one reader.
+        return self._steps[-1].run(operands)
 
     def report(self, context: Context) -> Kernel:
         seconds, stages = context.stopwatch.kernel_seconds or math.inf, self._plan.stages
         counts = [flops_of(stage.nest, stage.work, self._plan.facts) for stage in stages]
-        targets = [stage.nest.statement.target for stage in stages]
-        flops = round(sum(self._flops.get(target, useful) for target, (useful, _) in zip(targets, counts, strict=True)))
+        flops = round(sum(step.flops or useful for step, (useful, _) in zip(self._steps, counts, strict=True)))
         return Kernel(
             name=" + ".join(map(kernel_name, stages)),
             isa=context.cpu.isa,
-            threads=self._threads,
-            layouts={name: ", ".join(layouts) for name, layouts in self.layouts.items()},
+            threads=max(step.threads for step in self._steps),
+            layouts=named_layouts([pair for step in self._steps for pair in step.layouts], self._tables),
             flops=flops,
             gflops=flops / seconds / 1e9,
             dense_equivalent_gflops=min(1e300, sum(dense for _, dense in counts) / seconds / 1e9),
         )
 
-    def _step(self, stage: Stage, context: Context) -> Callable[[Mapping[str, Operand]], Tensor]:
-        if product := stage.product:
-            return lambda operands: self._product(stage, product, operands, context)
-        given = self._tables.operands
-        with context.stopwatch.phase("prepare"):
-            layouts = {(read.access.tensor, read.encoding): read for read in stage.nest.reads}
-            ready = {key: _stored(given[key[0]], read, context) for key, read in layouts.items() if key[0] in given}
-        for (name, _), tensor in ready.items():
-            self._note_layout(name, tensor.format)
 
-        def launch(operands: Mapping[str, Operand]) -> Launch:
-            tensors = {
-                read.access: ready.get((read.access.tensor, read.encoding))
-                or _stored(operands[read.access.tensor], read, context)
-                for read in stage.nest.reads
-            }
-            prepared = Launch(stage, tensors, self._plan.facts, self._tables, context)
-            self._threads = max(self._threads, prepared.threads)
-            return prepared
+class _ProductStep:
+    def __init__(self, stage: Stage, product: PlainProduct, is_last: bool, context: Context) -> None:
+        self._product, self._context = product, context
+        self._encoding = None if is_last else stage.result.encoding
+        self.threads, self.flops, self.layouts = 1, 0, list[tuple[str, str]]()
 
-        if len(ready) < len(layouts):
-            return lambda operands: launch(operands).run()
-        prepared = launch(given)
-        return lambda _: prepared.run()
-
-    def _product(
-        self, stage: Stage, product: PlainProduct, operands: Mapping[str, Operand], context: Context
-    ) -> Tensor:
-        outcome = multiply(product, operands, MatmulOptions(), context)
+    def run(self, operands: Mapping[str, Operand]) -> Tensor:
+        outcome = multiply(self._product, operands, MatmulOptions(), self._context)
         kernel: Kernel = outcome.sections["kernel"]
-        self._threads = max(self._threads, kernel.threads)
-        self._flops[stage.nest.statement.target] = kernel.flops
-        self._note_layout(product.a.tensor, kernel.layouts["a"])
-        self._note_layout(product.b.tensor, kernel.layouts["b"])
-        if stage is self._plan.stages[-1]:
-            return outcome.result
-        return convert(outcome.result, stage.result.encoding, context.budget)
+        self.threads, self.flops, self.layouts = kernel.threads, kernel.flops, product_layouts(self._product, kernel)
+        return convert(outcome.result, self._encoding, self._context.budget) if self._encoding else outcome.result
 
-    def _note_layout(self, tensor: str, layout: str) -> None:
-        if (name := self._tables.names.get(tensor)) is not None:
-            self.layouts.setdefault(name, {})[layout] = None
+
+class _LoopStep:
+    def __init__(self, stage: Stage, facts: Facts, tables: Tables, context: Context) -> None:
+        self._stage, self._facts, self._tables, self._context = stage, facts, tables, context
+        with context.stopwatch.phase("prepare"):
+            self._given = self._read(tables.operands)
+        self.threads, self.flops = 1, 0
+        self.layouts = [(access.tensor, tensor.format) for access, tensor in self._given.items()]
+        self._launch = self._launched({}) if len(self._given) == len(stage.nest.reads) else None
+
+    def run(self, operands: Mapping[str, Operand]) -> Tensor:
+        if self._launch:
+            return self._launch.run()
+        return self._launched({name: x for name, x in operands.items() if name not in self._tables.operands}).run()
+
+    def _launched(self, intermediates: Mapping[str, Operand]) -> Launch:
+        launch = Launch(self._stage, self._given | self._read(intermediates), self._facts, self._tables, self._context)
+        self.threads = launch.threads
+        return launch
+
+    def _read(self, operands: Mapping[str, Operand]) -> dict[Access, Tensor]:
+        reads = [read for read in self._stage.nest.reads if read.access.tensor in operands]
+        layouts = {(read.access.tensor, read.encoding): read for read in reads}
+        stored = {key: _stored(operands[key[0]], read, self._context) for key, read in layouts.items()}
+        return {read.access: stored[read.access.tensor, read.encoding] for read in reads}
+
+
+def product_layouts(product: PlainProduct, kernel: Kernel) -> list[tuple[str, str]]:
+    return [(product.a.tensor, kernel.layouts["a"]), (product.b.tensor, kernel.layouts["b"])]
+
+
+def named_layouts(layouts: Sequence[tuple[str, str]], tables: Tables) -> dict[str, str]:
+    """By the user's names. An operand that is read in several ways has them all, joined by "and"."""
+    named: dict[str, dict[str, None]] = {}
+    for tensor, layout in layouts:
+        if tensor in tables.operands:
+            named.setdefault(tables.names[tensor], {})[layout] = None
+    return {name: " and ".join(ways) for name, ways in named.items()}
 
 
 def kernel_name(stage: Stage) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilemul_core.encoding import Encoding
+from tilemul_core.levels import Structured
 from tilemul_core.tensor import Tensor
 
 from .terms import Statement
@@ -38,7 +39,8 @@ class Profile:
         counts = [1.0]
         for level in encoding.levels:
             below = counts[-1] * level.size(shape)
-            counts.append(below if level.type.is_full else min(below, nonzeros))
+            stored = counts[-1] * level.type.n if isinstance(level.type, Structured) else min(below, nonzeros)
+            counts.append(below if level.type.is_full else stored)
         return Profile(encoding, shape, tuple(counts[1:]))
 
     @property

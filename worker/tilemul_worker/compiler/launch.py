@@ -23,7 +23,7 @@ from .schedule import Stage
 from .terms import Access
 
 _ZEROS = np.zeros(CONSTANT_BYTES, np.uint8)
-_READS_WORTH_ALIGNING = 4
+_READS_WORTH_ALIGNING = 16
 
 
 def kernel_of(stage: Stage) -> Kernel:
@@ -84,6 +84,8 @@ def _field(key: tuple[Hashable, ...], tensors: Mapping[Access, Tensor], facts: F
             return max(-MAX_SIZE, min(tables.parameters[slot], MAX_SIZE))
         case "values", Access() as access:
             return address_of(tensors[access].values)
+        case "stored", Access() as access:
+            return len(tensors[access].values)
         case "level size", Access() as access, int(level):
             return tensors[access].encoding.levels[level].size(tensors[access].shape)
         case str(array), Access() as access, int(level):

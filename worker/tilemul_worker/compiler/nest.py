@@ -123,7 +123,7 @@ def nest_of(statement: Statement, order: Sequence[str], blocks: Blocks, facts: F
             if variable == variables[-1] and suits_vectors and _has_vector_form(variable, lattice, here):
                 if loop.innermost:
                     loop = replace(loop, vectorised=True)
-                elif len(lattice.walkers) == len(inside) == 1 and _can_be_jammed(inside[0], blocks):
+                elif len(lattice.walkers) == len(inside) == 1 and not blocks and _can_be_jammed(inside[0], here):
                     loop = replace(loop, vectorised=True, jammed=inside[0])
             loops.append(loop)
             parent = variable
@@ -148,9 +148,12 @@ def _has_vector_form(variable: str, lattice: Lattice, steps: Sequence[tuple[Read
     return not sparse or (lattice.is_walked and (len(sparse) == 1 or all(x.coordinate.is_plain for _, x in sparse)))
 
 
-def _can_be_jammed(part: Reduce, blocks: Blocks) -> bool:
-    dense = not any(access.is_sparse for access in part.accesses)
-    return dense and part.op == "sum" and len(variables_of(part.indices, blocks)) == len(reductions(part)) == 1
+def _can_be_jammed(part: Reduce, steps: Sequence[tuple[Read, Step]]) -> bool:
+    if any(access.is_sparse for access in part.accesses) or any(
+        x.walked and not x.coordinate.is_plain for _, x in steps
+    ):
+        return False
+    return part.op == "sum" and part.dtype.kind == "f" and len(part.indices) == len(reductions(part)) == 1
 
 
 def _suits_vectors(term: Term) -> bool:

@@ -1,6 +1,6 @@
 """Cutting a statement into stages: which sums stay inside their loops, and which get an intermediate tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -8,7 +8,7 @@ from tilemul_core.encoding import MAX_RANK, Encoding
 
 from .facts import UNIT, Facts
 from .lattice import EVERYWHERE, support_of
-from .products import contraction, factors_of, product
+from .products import contraction, factors_of
 from .schedule import Stage, Target, rescheduled, schedule
 from .terms import Access, Apply, Reduce, Statement, Subscript, Term, reductions, substituted, subterms
 from .types import held_as
@@ -90,12 +90,22 @@ def _detachable(value: Term) -> Iterator[tuple[Term, Callable[[Access], Term]]]:
             yield term.body, partial(substituted, value, term.body)
         if isinstance(term, Reduce) and term.op == "sum":
             indices, factors = factors_of(term)
-            for inside in dict.fromkeys(tuple(x for x in factors if index in x.free) for index in indices):
-                if inside and (outside := [factor for factor in factors if factor not in inside]):
+            for inside in _groups(indices, factors):
+                if outside := [factor for factor in factors if factor not in inside]:
                     shared = [index for index in indices if any(index in factor.free for factor in outside)]
-                    own = tuple(index for index in indices if index not in shared)
-                    group = Reduce("sum", own, product(inside, term.dtype), term.dtype)
+                    group = contraction([index for index in indices if index not in shared], inside, term.dtype)
                     yield group, partial(_regrouped, value, term, shared, outside)
+
+
+def _groups(indices: Sequence[str], factors: Sequence[Term]) -> Iterable[tuple[Term, ...]]:
+    """For each index, the factors that use it and the sparse ones that mask their sum."""
+    groups = []
+    for index in indices:
+        if users := [factor for factor in factors if index in factor.free]:
+            reach = frozenset().union(*(factor.free for factor in users))
+            masks = [x for x in factors if len(x.free) > 1 and x.free <= reach and support_of(x) != EVERYWHERE]
+            groups.append(tuple(factor for factor in factors if factor in users or factor in masks))
+    return dict.fromkeys(groups)
 
 
 def _regrouped(value: Term, old: Reduce, indices: Sequence[str], outside: Sequence[Term], inside: Access) -> Term:

@@ -53,7 +53,8 @@ def schedule(statement: Statement, facts: Facts, target: Target, search: bool = 
     whole = _best_order(statement, (), facts, target, search)
     if blocks := shared_blocks(statement, facts):
         split = _best_order(statement, blocks, facts, target, search)
-        if split.cost <= _BLOCKS_PREFERRED * whole.cost:
+        as_stored = all(read.encoding == facts.tensors[read.access.tensor].encoding for read in split.nest.reads)
+        if as_stored and split.cost <= _BLOCKS_PREFERRED * whole.cost:
             return split
     return whole
 
@@ -73,16 +74,18 @@ def _best_order(statement: Statement, blocks: Blocks, facts: Facts, target: Targ
     """Start from the iteration graph's order, and move one loop at a time for as long as that pays."""
     scopes = scopes_of(statement, blocks)
     ranks = graph_of(statement, blocks, facts, target).sorted([variable for scope in scopes for variable in scope])
-    tried: dict[Order, Stage] = {}
+    best = tuple(tuple(sorted(scope, key=ranks.index)) for scope in scopes)
+    start, tried = list(itertools.chain(*best)), dict[Order, Stage]()
+    # The halves of split indices keep their order, so that each block is finished before the next.
+    halves = [variable for variable in start if variable != index_of(variable)]
 
     def attempt(order: Order) -> None:
         flat = list(itertools.chain(*order))
-        if order not in tried and all(flat.index(f"{index}/") < flat.index(f"{index}%") for index, _ in blocks):
+        if order not in tried and sorted(halves, key=flat.index) == halves:
             nest = nest_of(statement, flat, blocks, facts)
             stages = [_priced(nest.with_output(output), facts, target) for output in _outputs(nest, target)]
             tried[order] = min(stages, key=lambda stage: stage.cost)
 
-    best = tuple(tuple(sorted(scope, key=ranks.index)) for scope in scopes)
     attempt(best)
     while search:
         for order in _neighbours(best):

@@ -153,6 +153,10 @@ class Builder:
         variable.set(initial)
         return variable
 
+    def scratch(self, type: Type) -> Value:
+        """The address of room on the stack for one such value."""
+        return Value(self, self._slots.bitcast(self._slots.alloca(type), POINTER))
+
     def select(self, condition: Value, if_true: Value, if_false: Operand) -> Value:
         return Value(self, self.ir.select(condition.raw, if_true.raw, self.value(if_false, if_true.type).raw))
 

@@ -14,7 +14,7 @@ from tilemul_core.reports import Kernel
 from tilemul_core.tensor import Tensor
 
 from ..compiler.binding import Program, bind
-from ..compiler.evaluation import Evaluation, multiply, plan_for
+from ..compiler.evaluation import Evaluation, multiply, named_layouts, plan_for, product_layouts
 from ..compiler.explanation import explain
 from ..compiler.formats import default_encoding
 from ..compiler.handoff import PlainProduct
@@ -47,10 +47,7 @@ def _as_matmul(program: Program, product: PlainProduct, options: Options, contex
     common = MatmulOptions(**{name: getattr(options, name) for name in Options.model_fields})
     outcome = multiply(product, program.tables.operands, common, context)
     kernel: Kernel = outcome.sections["kernel"]
-    a, b = (program.tables.names[access.tensor] for access in (product.a, product.b))
-    layouts = {a: kernel.layouts["a"], b: kernel.layouts["b"]}
-    if a == b:
-        layouts[a] = ", ".join(dict.fromkeys([kernel.layouts["a"], kernel.layouts["b"]]))
+    layouts = named_layouts(product_layouts(product, kernel), program.tables)
     return Outcome(outcome.result, outcome.sections | {"kernel": kernel.model_copy(update={"layouts": layouts})})
 
 

@@ -1,7 +1,7 @@
 """Operators on elements, one at a time or a vector at a time. Integer overflow is recorded, never ignored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, TypeAlias
 
@@ -164,17 +164,18 @@ class Arithmetic:
             return Value(self.b, self.b.ir.fadd(total.raw, term.raw, flags=["contract"]))
         return self.binary("+", total, term, dtype)
 
-    def sums(self, vectors: Sequence[Value], dtype: DType) -> Value:
-        """A vector of each one's sum. They are halved in pairs, so that no addition has an idle lane."""
-        width = self.lanes
-        while width > 1:
-            pairs = list(zip(vectors[::2], vectors[1::2], strict=False)) or [(vectors[0], vectors[0])]
-            length = vectors[0].type.count * min(2, len(vectors))
-            low = [lane for lane in range(length) if lane % width < width // 2]
-            width //= 2
-            halves = [[self.b.shuffle(x, [lane + skip for lane in low], y) for skip in (0, width)] for x, y in pairs]
-            vectors = [replace(self, lanes=len(low)).binary("+", x, y, dtype) for x, y in halves]
-        return vectors[0]
+    def sums(self, vectors: Sequence[Value]) -> Value:
+        """A vector of each one's sum, for floats. Pairs are folded together, so that no addition has an idle lane."""
+        b, count, lanes, stride = self.b, len(vectors), self.lanes, 1
+        while len(vectors) > 1:
+            own = [lane + lanes * bool(lane & stride) for lane in range(lanes)]
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [b.shuffle(x, own, y) + b.shuffle(x, [lane ^ stride for lane in own], y) for x, y in pairs]
+            stride *= 2
+        (total,) = vectors
+        while (lanes := lanes // 2) >= count:
+            total = b.shuffle(total, range(lanes)) + b.shuffle(total, range(lanes, 2 * lanes))
+        return total
 
     def wrapping_product(self, x: Value, y: Value) -> tuple[Value, Value]:
         """Of two integers, and whether it wrapped."""

@@ -80,7 +80,7 @@ class _Lowering:
                 total.set(more if mask is True else first.b.select(mask, more, total.get()))
 
         self.iterate(variable, first, Sink(), add)
-        return lanes.sums([total.get() for total in totals], part.dtype)
+        return lanes.sums([total.get() for total in totals])
 
     @contextmanager
     def if_present(self, scope: Scope, term: Term) -> Iterator[Scope]:

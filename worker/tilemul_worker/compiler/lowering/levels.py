@@ -25,6 +25,8 @@ class Cursor:
     present: Flag = True
     element: Element | None = None
     """Once the last level is reached."""
+    row: Value | None = None
+    """The address of the values below, if only a full level is left."""
 
 
 def load_if(b: Builder, arguments: Arguments, flag: Flag, address: Value, type: Type) -> Value:
@@ -77,6 +79,15 @@ class LevelCode:
                 return parent.begin * n, end * n
         raise TypeError(f"{self.step.type} has no children to walk")
 
+    @property
+    def size(self) -> Value:
+        return self._field("level size")
+
+    @property
+    def count(self) -> Value:
+        """Of positions, if this is the last level."""
+        return self.arguments["stored", self.access]
+
     def coordinate_address(self, position: Value) -> Value:
         return self._field("coordinates") + position * (self.step.coordinate_bits // 8)
 
@@ -116,7 +127,7 @@ class LevelCode:
         """The positions whose coordinates lie from `low` up to `high`."""
         b, begin = self.b, self.seek(begin, end, low)
         last = b.variable(end)
-        with b.when(high < self._field("level size")):
+        with b.when(high < self.size):
             last.set(self.seek(begin, end, high))
         return begin, last.get()
 
@@ -128,7 +139,7 @@ class LevelCode:
     def locate(self, parent: Cursor, variables: Mapping[str, Value]) -> Cursor:
         wanted = self.wanted(variables)
         if self.step.type.is_full:
-            position = parent.begin * self._field("level size") + wanted
+            position = parent.begin * self.size + wanted
             return Cursor(position, position + 1, parent.present)
         begin, end = self.children(parent)
         position = self.seek(begin, end, wanted)

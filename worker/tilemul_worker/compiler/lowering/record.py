@@ -47,7 +47,7 @@ def table_keys(nest: Nest) -> list[tuple[Hashable, ...]]:
     keys: list[tuple[Hashable, ...]] = [("size", variable.rstrip("/%")) for variable in nest.order]
     keys += [("elements", part.indices) for part in reductions(nest.body)]
     for read in nest.reads:
-        keys.append(("values", read.access))
+        keys += [("values", read.access), ("stored", read.access)]
         for level, step in enumerate(read.steps):
             keys += [(name, read.access, level) for name in ("level size", *step.type.arrays)]
             numbers = [step.coordinate.offset, *(factor for _, factor in step.coordinate.terms)]

@@ -58,6 +58,9 @@ class Scope:
                 address = self._address(access, cursor.begin)
                 stored = load_if(self.b, self.arguments, cursor.present, address, in_memory(access.dtype))
                 cursor = self._holding(access, cursor, stored)
+            elif steps and steps[-1].type.is_full and (steps[-2].loop if steps[1:] else None) == variable:
+                size = self.arguments["level size", access, len(steps) - 1]
+                cursor = replace(cursor, row=self._address(access, cursor.begin * size))
             cursors[access] = cursor
         return replace(self, variables=variables, cursors=cursors)
 
@@ -80,11 +83,11 @@ class Scope:
             present = True if access in walked else lanes.spread_flag(cursors[access].present)
             mask, element = all_of([lanes.mask, present]), in_memory(access.dtype)
             factors = [dict(level.step.coordinate.terms).get(variable) for level in levels]
-            start = walked.get(access)
-            if isinstance(at, Value) and factors[-1] == 1 and not any(factors[:-1]):
-                start = self._position(levels, variable, at)
+            start = self._address(access, walked[access]) if access in walked else None
+            if isinstance(at, Value) and factors == [1] and (row := cursors[access].row):
+                start = row + levels[0].wanted({**self.variables, variable: at}) * access.dtype.itemsize
             if start:
-                stored = b.load(self._address(access, start), lanes.shaped(element), None if mask is True else mask)
+                stored = b.load(start, lanes.shaped(element), None if mask is True else mask)
             else:  # Under full levels a position is linear in the variable.
                 origin, second = (self._position(levels, variable, b.value(x, I64)) for x in range(2))
                 offsets = coordinates * lanes.spread((second - origin) * access.dtype.itemsize)

@@ -135,25 +135,23 @@ class Insertion(Sink):
         self._scope.arguments.report("fibers", self._fibers.get())
 
     def _append(self, arithmetic: Arithmetic, coordinate: Value, element: Element) -> None:
-        """Always written, and kept by moving on, so that no branch depends on a scalar's value."""
-        b, arguments, dtype = arithmetic.b, self._scope.arguments, self._scope.nest.dtype
-        place, narrow = b.minimum(self._entries.get(), arguments.max_entries), integer(self._coordinate_bits)
+        """Zeros are dropped by a branch. If the next place depended on the value, later loads would wait for it."""
+        b, arguments, dtype, entries = arithmetic.b, self._scope.arguments, self._scope.nest.dtype, self._entries.get()
+        place, size = b.minimum(entries, arguments.max_entries), self._coordinate_bits // 8
         columns = [
-            (
-                arguments.coordinates,
-                self._coordinate_bits // 8,
-                b.convert("trunc", coordinate, arithmetic.shaped(narrow)),
-            ),
+            (arguments.coordinates, size, b.convert("trunc", coordinate, arithmetic.shaped(integer(8 * size)))),
             (arguments.values, dtype.itemsize, arithmetic.to_store(element.value, dtype)),
         ]
-        for array, size, value in columns:
-            b.store(array + place * size, value)
         wanted = element.present if self._exact else arithmetic.is_nonzero(element.value, dtype)
-        kept = arithmetic.bits(all_of([wanted, arithmetic.mask]))
-        self._entries.set(self._entries.get() + b.math("ctpop", kept))
+        with b.when(arithmetic.bit(wanted) if arithmetic.lanes == 1 else b.value(1, BIT)):
+            for array, size, value in columns:
+                b.store(array + place * size, value)
+            self._entries.set(entries + arithmetic.count(arithmetic.mask))
         if arithmetic.lanes == 1:
             return
-        with b.when((kept & (kept + 1)) > 0):  # Some lane that is dropped lies before one that is kept.
+        kept = arithmetic.bits(all_of([wanted, arithmetic.mask]))
+        with b.when(kept.compare("!=", arithmetic.bits(arithmetic.mask))):
+            self._entries.set(entries + b.math("ctpop", kept))
             free = b.variable(place)
             with b.loop(0, arithmetic.lanes, name="close.gaps") as lane:
                 for array, size, _ in columns:

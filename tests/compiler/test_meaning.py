@@ -1,0 +1,137 @@
+"""Zeros, types, sizes and errors."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from oracle import dense, sample, tensor
+from tilemul_core.dtypes import DTYPES
+from tilemul_core.errors import DoesNotFit, Error
+from tilemul_core.notation.parser import parse
+from tilemul_worker.compiler.binding import bind
+from tilemul_worker.context import Context
+from tilemul_worker.operations.base import Operand
+from tilemul_worker.verify import expressions
+
+INF, NAN, BIG = np.inf, np.nan, 2**62
+
+
+@pytest.mark.parametrize("format", ["csr", "bsr:2x2", "2:2"])
+def test_sparse_zeros_stay_zero(evaluate, format):
+    a = tensor([[2.0, 0], [0, 3]], format)
+    assert dense(evaluate("y[i] = sum[j](A[i,j] * abs(x[j]))", A=a, x=[INF, 1])[0]).tolist() == [INF, 3]
+    assert dense(evaluate("C[i,j] = A[i,j] / x[j]", A=a, x=[0.0, 1])[0]).tolist() == [[INF, 0], [0, 3]]
+
+
+def test_an_intermediate_tells_sparse_zeros_from_sums_that_cancel(evaluate):
+    a, b = np.eye(300), np.eye(300)
+    a[0, 1], b[1, 0] = 1, -1
+    expected = np.where(a @ b != 0, np.copysign(INF, a @ b), 0)
+    expected[0, 0] = NAN
+    result, report = evaluate("C[i,j] = A[i,k] * B[k,j] / s", A=tensor(a, "csr"), B=tensor(b, "csr"), s=0.0)
+    assert report.kernel.name == "loops:workspace + loops:insertion"
+    assert_array_equal(dense(result), expected)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtypes", "result_type", "oracle"),
+    [
+        ("a[i] + b[i]", "bool bool", "int64", lambda a, b: a.astype(int) + b),
+        ("a[i] * b[i] * 100", "int8 uint64", "int64", lambda a, b: a.astype(int) * b.astype(int) * 100),
+        ("a[i] * 0.5 + b[i]", "float16 bfloat16", "float32", lambda a, b: a.astype("f4") / 2 + b.astype("f4")),
+        ("a[i] / (b[i] + 9)", "int32 int8", "float64", lambda a, b: a / (b + 9)),
+        ("a[i] * b[i]", "float32 int16", "float32", np.multiply),
+        ("max(a[i], b[i])", "int8 uint8", "int16", np.maximum),
+        ("min(a[i], 1000) + 0 * b[i]", "int8 int8", "int64", lambda a, b: a),
+        ("where(a[i], b[i], 2)", "complex64 float16", "float16", lambda a, b: np.where(a, b, 2)),
+        ("(a[i] > 0) ^ (b[i] < 9223372036854775808)", "float32 uint64", "bool", lambda a, b: a <= 0),
+        ("a[i] & b[i] | 8", "uint16 uint8", "uint16", lambda a, b: a & b | 8),
+        ("sqrt(abs(a[i])) + log(b[i] + 5) * sin(a[i])", "int8 float64", "float64",
+         lambda a, b: np.sqrt(abs(1.0 * a)) + np.log(b + 5) * np.sin(1.0 * a)),
+        ("a[i] * b[i] / (b[i] + 0.5j) - 1", "complex64 float32", "complex64", lambda a, b: a * b / (b + 0.5j) - 1),
+        ("abs(exp(a[i]) + sqrt(b[i])) * (a[i] != b[i])", "complex128 complex64", "float64",
+         lambda a, b: abs(np.exp(a) + np.sqrt(b)) * (a != b)),
+    ],
+)  # fmt: skip
+def test_types(evaluate, rng, value, dtypes, result_type, oracle):
+    a, b = (sample(rng, [37], 0.7, dtype) for dtype in dtypes.split())
+    result, report = evaluate(f"y[i] = {value}", a=tensor(a, "coo"), b=b, verify=True)
+    assert result.dtype == DTYPES[result_type]
+    assert_allclose(dense(result), oracle(a, b), rtol=1e-5, atol=1e-6)
+    assert report.verify.ok
+
+
+@pytest.mark.parametrize("op", ["and", "or", "xor", "min", "max", "prod"])
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "bool"])
+def test_implicit_zeros_take_part_and_padding_does_not(evaluate, rng, op, dtype):
+    a = sample(rng, (5, 11), 0.8, dtype)
+    a[0], a[1] = 3, 0
+    function = getattr(np, {"min": "minimum", "max": "maximum", "prod": "multiply"}.get(op, f"bitwise_{op}"))
+    result, _ = evaluate(f"y[i] = {op}[j](A[i,j])", A=tensor(a, "bsr:2x4"))
+    assert_array_equal(dense(result), function.reduce(a, axis=1))
+    assert result.dtype == ("int64" if op == "prod" else dtype)
+
+
+@pytest.mark.parametrize(
+    ("expression", "x"),
+    [
+        ("y[i] = x[i] + x[i]", [1] * 20 + [BIG]),
+        ("y[i] = -x[i] - x[i] - 1", [BIG]),
+        ("y[i] = x[i] * 2", [BIG]),
+        ("y[i] = abs(x[i])", [-2 * BIG]),
+        ("y[i] = x[i] + 0", np.uint64([2 * BIG])),
+        ("s = x[i]", [BIG // 8] * 17),
+        ("s = prod[i](x[i])", [BIG, 4]),
+        ("y[i] = x[i] * 1e300", np.float32([1])),
+        ("y[i] = x[i] + 4294967296 * 4294967296", [1]),
+    ],
+)
+def test_nothing_wraps(evaluate, expression, x):
+    with pytest.raises(DoesNotFit):
+        evaluate(expression, x=x)
+
+
+def test_what_fits_is_not_refused(evaluate):
+    assert evaluate("s = prod[i](x[i])", x=[BIG, 4, 0])[0].array == 0
+    assert evaluate("y[i] = x[i] - 9223372036854775807 - 2", x=[1, 1, 1])[0].array.tolist() == [-2 * BIG] * 3
+    assert evaluate("s = max[i](x[i])", x=np.uint64([1, 3 * BIG]))[0].array == 3 * BIG
+
+
+def test_empty_dimensions(evaluate):
+    a = tensor(np.zeros((2, 0)), "csr")
+    assert dense(evaluate("y[i] = sum[j](A[i,j] + 1) + prod[j](A[i,j])", A=a)[0]).tolist() == [1, 1]
+    assert evaluate("C[j,i] = 2 * A[i,j]", A=a)[0].shape == (0, 2)
+    assert evaluate("y[i] = x[i+p] * f[p]", x=tensor([1.0], "coo"), f=[1, 2, 3])[0].shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("expression", "field", "message"),
+    [
+        ("y[i] = A[i,j] * x[j]", "x", r"j has size 3 in A\[i,j\], but 2 in x\[j\]"),
+        ("y[i] = A[i] * x[i]", "A", r"A has shape \[2, 3\], so A\[i\] needs 2 subscripts"),
+        ("y[i] = A[i,i+2] * x[i]", "A", r"reaches 3, but the size there is 3"),
+        ("y[i] = A[0,i+j] * x[1]", "expression", "how far each of i and j runs"),
+        ("y[i] = A[i,0] & x[i]", "expression", "needs bool or integers"),
+        ("y[i] = max(A[i,0] * 1j, x[i])", "expression", "needs real numbers"),
+        ("y[i] = min[j](A[i,j+3]) * x[i]", None, "j has size 0"),
+        ("y[i] = A[i,0] * x[i] * z[i]", "z", "needs the operand z"),
+        ("y[i] = A[i,0]", "x", "takes no 'x'"),
+        ("y[i] = A[i,0] * x[i] * tile[i]", "expression", "name of an option"),
+        (5, "expression", "must be text"),
+    ],
+)
+def test_errors_name_their_cause(evaluate, expression, field, message):
+    with pytest.raises(Error, match=message) as caught:
+        evaluate(expression, A=np.ones((2, 3)), x=np.ones(2))
+    assert (caught.value.status, caught.value.field) == (422, field)
+
+
+@pytest.mark.parametrize("value", ["A[i,k] * A[k,j]", "tanh(sum[k](A[i,k] - A[k,j])) * A[i,j]"])
+def test_verify_allows_rounding_but_no_more(evaluate, resources, rng, value):
+    a = tensor((rng.random((40, 40)) * (rng.random((40, 40)) < 0.1)).astype("float32"), "csr")
+    program = bind(parse(f"C[i,j] = {value}"), {"A": Operand(a)}, resources.budget)
+    right = dense(evaluate(f"C[i,j] = {value}", A=a)[0])
+    missing, extra = right.copy(), right.copy()
+    missing.flat[np.abs(right).argmax()], extra.flat[np.abs(right).argmin()] = 0, 1e-3
+    results = [tensor(x, "csr") for x in (right, right * np.float32(1.001), missing, extra)]
+    assert [expressions.expression(program, x, Context(resources)).ok for x in results] == [True, False, False, False]
