@@ -21,6 +21,11 @@ class Budget:
                 f"{what} would take {nbytes:,} bytes, over the limit of {self.max_bytes:,} (--max-tensor-bytes)"
             )
 
+    def check_scratch(self, nbytes: int, source_bytes: int, what: str) -> None:
+        """Working on a tensor that fits may always take twice its bytes, or the largest could not be used at all."""
+        if nbytes > 2 * source_bytes:
+            self.check(nbytes, what)
+
     def check_array(self, shape: Sequence[int], dtype: DTypeLike, what: str) -> None:
         itemsize = np.dtype(dtype).itemsize
         self.check(math.prod(shape) * itemsize, f"{what}, of shape {list(shape)},")

@@ -9,7 +9,7 @@ from . import blockwise, direct
 from .budget import Budget
 from .dtypes import Array, DType, cast, nonzero_mask
 from .encoding import Encoding
-from .entries import PIECE, fitted, pack, pieces, unpack
+from .entries import PIECE, check_shape, fitted, least_bytes, pack, pieces, unpack
 from .formats import encoding_for
 from .levels import LevelArrays
 from .tensor import Tensor
@@ -25,6 +25,8 @@ def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool
     if source.is_row_major and encoding.compresses_rows and len(tensor.values) and not keep_zeros:
         return fitted(direct.from_dense(tensor, encoding, budget), budget)
     same = source.levels == encoding.levels
+    if not same and len(tensor.values) >= direct.WORTH_COMPILING:
+        _check_size(tensor, encoding, budget)
     if (same or direct.reads(source)) and (keep_zeros or is_tidy(tensor)):
         if same:
             check_widths(renamed := replace(tensor, encoding=encoding))
@@ -35,7 +37,14 @@ def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool
     keep_zeros = (keep_zeros and not source.repeats_blocks) or not (source.is_sparse or encoding.is_sparse)
     if converted := blockwise.convert(tensor, encoding, budget, keep_zeros):
         return fitted(converted, budget)
-    return pack(unpack(tensor, keep_zeros), encoding, budget)
+    return pack(unpack(tensor, keep_zeros, budget), encoding, budget)
+
+
+def _check_size(tensor: Tensor, encoding: Encoding, budget: Budget) -> None:
+    """Refuse a result that cannot fit before any of it is built. The non-zeros are counted only if that is in doubt."""
+    if least_bytes(tensor.shape, encoding, tensor.dtype, len(tensor.values)) > budget.max_bytes:
+        count = int(np.count_nonzero(nonzero_mask(tensor.values)))
+        budget.check(least_bytes(tensor.shape, encoding, tensor.dtype, count), f"{count:,} non-zeros as {encoding}")
 
 
 def to_format(tensor: Tensor, format: str, budget: Budget, keep_zeros: bool = False) -> Tensor:
@@ -46,6 +55,7 @@ def to_dtype(tensor: Tensor, dtype: DType, budget: Budget) -> Tensor:
     if tensor.dtype == dtype:
         return tensor
     budget.check_array(tensor.values.shape, dtype, f"the values as {dtype.name}")
+    check_shape(tensor, dtype, budget)
     return tensor.with_values(cast(tensor.values, dtype))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .budget import Budget
-from .dtypes import FLOAT32, INT64, Array, cast, is_half, is_integral, largest_magnitude, nonzero_mask
+from .dtypes import FLOAT32, INT64, Array, DType, cast, is_half, is_integral, largest_magnitude, nonzero_mask
 from .encoding import Encoding, Level
 from .errors import DoesNotFit
 from .levels import Extent, LevelArrays, Overfull, coordinate_type, run_starts
@@ -55,12 +55,16 @@ def pieces(tensor: Tensor, keep_zeros: bool = False) -> Iterator[Entries]:
             yield entries_at(tensor, nonzero_mask(values).nonzero()[0] + start)
 
 
-def unpack(tensor: Tensor, keep_zeros: bool = False) -> Entries:
+def unpack(tensor: Tensor, keep_zeros: bool = False, budget: Budget | None = None) -> Entries:
     """The non-zeros, or all that is stored except padding, in the order of storage."""
     if len(tensor.values) <= PIECE:
         return next(pieces(tensor, keep_zeros))
-    capacity = len(tensor.values) if keep_zeros else np.count_nonzero(nonzero_mask(tensor.values))
-    columns = [np.empty(capacity, dtype) for dtype in (*map(coordinate_type, tensor.shape), tensor.dtype)]
+    capacity = len(tensor.values) if keep_zeros else int(np.count_nonzero(nonzero_mask(tensor.values)))
+    dtypes = (*map(coordinate_type, tensor.shape), tensor.dtype)
+    if budget:
+        nbytes = capacity * sum(dtype.itemsize for dtype in dtypes)
+        budget.check_scratch(nbytes, tensor.nbytes, f"the list of a {tensor.encoding} tensor's {capacity:,} entries")
+    columns = [np.empty(capacity, dtype) for dtype in dtypes]
     count = 0
     for piece in pieces(tensor, keep_zeros):
         for column, part in zip(columns, (*piece.indices, piece.values), strict=True):
@@ -116,8 +120,28 @@ def assemble(
 def fitted(tensor: Tensor, budget: Budget) -> Tensor:
     """A newly built tensor, if it fits both the budget and its encoding's widths."""
     budget.check(tensor.nbytes, f"the tensor as {tensor.encoding}")
+    check_shape(tensor, tensor.dtype, budget)
     check_widths(tensor)
     return tensor
+
+
+def check_shape(tensor: Tensor, dtype: DType, budget: Budget) -> None:
+    """Even without elements, a row-major tensor must have a shape that an array of this type can have."""
+    if not len(tensor.values) and tensor.encoding.is_row_major:
+        budget.check_array(tensor.shape, dtype, f"the tensor as {dtype.name}")
+
+
+def least_bytes(shape: Sequence[int], encoding: Encoding, dtype: DType, entries: int) -> int:
+    """What this many distinct entries take at least, however they lie."""
+    total, nodes = entries * dtype.itemsize, entries
+    for depth, level in reversed(list(enumerate(encoding.levels))):
+        size = level.size(shape)
+        if not all(above.type.unique for above in encoding.levels[: depth + 1]):
+            nodes = entries
+        if not level.type.is_full:
+            total += nodes * coordinate_type(size).itemsize
+        nodes //= max(size, 1)
+    return total
 
 
 def _index(

@@ -8,7 +8,7 @@ import numpy as np
 from .budget import Budget
 from .dtypes import DTYPES, INT64, Array, cast, name_of
 from .encoding import MAX_RANK, MAX_SIZE, Encoding
-from .entries import Entries, pack, pieces, unpack
+from .entries import Entries, check_shape, pack, pieces, unpack
 from .errors import DoesNotFit, InvalidTensor, quote
 from .formats import encoding_for
 from .levels import Extent, LevelArrays, check_coordinates
@@ -86,12 +86,13 @@ def from_levels(
         with _in_level(number, encoding):
             check_coordinates(checked[number].coordinates, extent.size, used)
     tensor = Tensor.of(shape, encoding, checked, values if used is None else values[used])
+    check_shape(tensor, tensor.dtype, budget)
     _check_padding(tensor)
     check_widths(tensor)
     if all(level.type.is_canonical(arrays) for level, arrays in zip(encoding.levels, tensor.levels, strict=True)):
         return tensor
     # Where each entry gets a dense block of its own, that block's zeros must not become entries.
-    return pack(unpack(tensor, keep_zeros=not encoding.repeats_blocks), encoding, budget)
+    return pack(unpack(tensor, not encoding.repeats_blocks, budget), encoding, budget)
 
 
 @contextmanager

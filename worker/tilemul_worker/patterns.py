@@ -107,6 +107,7 @@ def packed(entries: Entries, encoding: Encoding, dtype: str | None, budget: Budg
     """A finished result, without the zeros."""
     if dtype is not None:
         with blame("dtype"):
+            budget.check_array(entries.values.shape, DTYPES[dtype], f"the values as {dtype}")
             entries = replace(entries, values=cast(entries.values, DTYPES[dtype]))
     nonzero = nonzero_mask(entries.values)
     with blame("format"):

@@ -11,7 +11,6 @@ from tilemul_core.dtypes import INT64, Array
 
 from .context import Context
 from .jit.compiler import Code
-from .jit.record import Address
 
 _WORK_PER_THREAD = 200_000  # In steps of about a nanosecond: several times what it takes to wake a thread.
 _WORK_PER_SLICE = 30_000_000
@@ -45,10 +44,6 @@ def in_rounds(shares: Sequence[Sequence[Callable[[], object]]], context: Context
 def without_progress(context: Context) -> Context:
     """For a part of the work, whose own fraction would mislead. It can still be cancelled."""
     return replace(context, on_progress=lambda fraction: None)
-
-
-def address_of(array: Array) -> Address:
-    return Address(array.ctypes.data)
 
 
 def invoke(code: Code, record: NamedTuple) -> None:

@@ -47,7 +47,7 @@ def run(operands: Mapping[str, Operand], options: ReduceOptions, context: Contex
         reduced, groups = _reduced(a, windows, reducer, context)
         if isinstance(reduced, Entries) and stays_sparse:
             if c:
-                reduced, addend = aligned(reduced, broadcast_entries(unpack(c), shape, budget, "c"))
+                reduced, addend = aligned(reduced, broadcast_entries(unpack(c, budget=budget), shape, budget, "c"))
                 reduced = replace(reduced, values=reducer.combine(reduced.values, addend.values, sparse, context))
             return packed(reduced, encoding, options.dtype, budget), groups
         array = scattered(reduced, budget) if isinstance(reduced, Entries) else reduced

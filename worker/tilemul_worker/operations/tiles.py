@@ -1,9 +1,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilemul_core.entries import pack
+from tilemul_core.dtypes import INT64
+from tilemul_core.entries import least_bytes, pack
 from tilemul_core.formats import encoding_for
 from tilemul_core.options import Options
+from tilemul_core.tensor import Tensor
 
 from .. import verify
 from ..context import Context
@@ -15,9 +17,15 @@ from .base import Operand, Outcome, finished
 def run(operands: Mapping[str, Operand], options: Options, context: Context) -> Outcome:
     a, budget = operands["a"].tensor, context.budget
     tile, coo = tile_for(a.rank, options.tile), encoding_for("coo", a.rank)
-    counts = context.measure(lambda: pack(count_tiles(a, tile, budget), coo, budget), options.repeats)
+
+    def count() -> Tensor:
+        tiles = count_tiles(a, tile, budget)
+        budget.check(least_bytes(tiles.shape, coo, INT64, len(tiles.values)), "the counts of the non-zero tiles")
+        return pack(tiles, coo, budget)
+
+    counts = context.measure(count, options.repeats)
     result = finished(counts, options, budget)
     sections: dict[str, Any] = {"analysis": analyse(a.shape, tile, counts)}
     if options.verify:
-        sections["verify"] = verify.tile_counts(a, tile, result)
+        sections["verify"] = verify.tile_counts(a, tile, result, budget)
     return Outcome(result, sections)

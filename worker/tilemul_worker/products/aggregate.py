@@ -15,8 +15,8 @@ from ..context import Context
 from ..jit.builder import POINTER, Builder, Value, vector
 from ..jit.cpu import Cpu
 from ..jit.idioms import extreme, real_type
-from ..jit.record import Address, Fields
-from ..sharing import address_of, in_rounds, invoke, share_rows
+from ..jit.record import Address, Fields, address_of
+from ..sharing import in_rounds, invoke, share_rows
 from ..spmm.choice import product_of
 from ..spmm.product import Product
 from ..spmm.rows import fold_rows

@@ -86,7 +86,7 @@ class Panels:
         def as_csr() -> Tensor:
             if tensor.rank > 1:
                 return convert(tensor, encoding_for("csr", tensor.rank), budget)
-            return pack(broadcast_entries(unpack(tensor), shape[-2:], budget, "c"), CSR, budget)
+            return pack(broadcast_entries(unpack(tensor, budget=budget), shape[-2:], budget, "c"), CSR, budget)
 
         def part(box: Box) -> Tensor:
             box, source = within(box, shape), as_csr()
@@ -104,7 +104,7 @@ def _without_empty_rows(a: Tensor, context: Context) -> tuple[Numbering, Tensor]
     """a as one matrix, which leaves out its empty rows if most are."""
     if a.rank == 2 and a.shape[0] <= 2 * len(a.values):
         return Numbering(a.shape[:1]), a
-    entries = unpack(a)
+    entries = unpack(a, budget=context.budget)
     rows, numbers = numbered(entries.indices[:-1], a.shape[:-1], len(entries.values))
     matrix = Entries((len(rows), a.shape[-1]), (numbers, entries.indices[-1]), entries.values)
     return rows, pack(matrix, CSR, context.budget)

@@ -13,8 +13,8 @@ from ..context import Context
 from ..jit.builder import BYTE, I64, POINTER, Builder, Value, integer, is_float, vector
 from ..jit.cpu import Cpu
 from ..jit.idioms import each_bit, mask_bits, real_type
-from ..jit.record import Address, Fields
-from ..sharing import address_of, invoke
+from ..jit.record import Address, Fields, address_of
+from ..sharing import invoke
 
 _LANES = 16
 _RANK = integer(128)

@@ -72,7 +72,7 @@ def sparse_result(request: Request, context: Context) -> Callable[[], tuple[Tens
 
 
 def addend_of(request: Request, budget: Budget) -> Entries | None:
-    return broadcast_entries(unpack(request.c), request.result_shape, budget, "c") if request.c else None
+    return request.c and broadcast_entries(unpack(request.c, budget=budget), request.result_shape, budget, "c")
 
 
 def with_addend(product: Entries, addend: Entries | None, request: Request, budget: Budget) -> Entries:

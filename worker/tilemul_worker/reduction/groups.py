@@ -14,8 +14,9 @@ from tilemul_core.formats import encoding_for
 from tilemul_core.tensor import Tensor
 
 from ..context import Context
+from ..jit.record import address_of
 from ..patterns import Numbering, numbered
-from ..sharing import address_of, cut, invoke
+from ..sharing import cut, invoke
 from .kernels import RunKernel, ScatterKernel, Task, identity, total_type
 from .windows import Windows
 

@@ -101,8 +101,8 @@ def _fold_entries(
             raise TooLarge(f"sparse × sparse takes at most {_MAX_SIZE:,} rows and columns that are not empty")
         return numbering, np.split(numbers, np.cumsum(counts[:-1]))
 
-    left = unpack(a), [*range(rank), *own_row, inner_axis]
-    right = unpack(b), [*range(rank), inner_axis, *own_column]
+    left = unpack(a, budget=budget), [*range(rank), *own_row, inner_axis]
+    right = unpack(b, budget=budget), [*range(rank), inner_axis, *own_column]
     rows, (a_rows, *extra_rows) = number(row_axes, left, *([(extra, result_axes)] if extra else []))
     inner, (a_inner, b_inner) = number([*shape.shared_axes, inner_axis], left, right)
     columns, (b_columns,) = number(column_axes, right)

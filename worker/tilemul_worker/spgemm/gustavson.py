@@ -12,8 +12,8 @@ from tilemul_core.errors import DoesNotFit, TooLarge
 from tilemul_core.tensor import Tensor
 
 from ..context import Context
-from ..jit.record import Address
-from ..sharing import address_of, in_rounds, invoke, share_rows
+from ..jit.record import Address, address_of
+from ..sharing import in_rounds, invoke, share_rows
 from .kernels import FAN_OUT, LEAF, SET_LANES, Multiply, flag_levels
 from .loops import Task
 from .sizes import Count, Survey

@@ -10,10 +10,13 @@ from tilemul_core import direct
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert
 from tilemul_core.dtypes import INT64, Array, nonzero_mask
-from tilemul_core.entries import Entries, pieces, sort_order, unpack
+from tilemul_core.entries import Entries, pieces, sort_order
+from tilemul_core.errors import TooLarge
 from tilemul_core.levels import coordinate_type
 from tilemul_core.passes import compiled
 from tilemul_core.tensor import Tensor
+
+from ..patterns import joined
 
 Item = TypeVar("Item")
 
@@ -35,7 +38,7 @@ def count_tiles(tensor: Tensor, tile: tuple[int, ...], budget: Budget) -> Entrie
     if len(tensor.values) >= direct.WORTH_COMPILING:
         encoding, within_a_batch = tensor.encoding, math.prod(tile[:-2]) == 1
         if encoding.is_row_major and within_a_batch:
-            return _count_dense(tensor, tile, grid)
+            return _count_dense(tensor, tile, grid, budget)
         is_smaller_as_csr = encoding == direct.COO and 2 * tensor.shape[0] <= len(tensor.values)
         if is_smaller_as_csr and direct.fits_a_table(tensor, grid[1]):
             return _count_csr(convert(tensor, direct.CSR, budget), tile, grid, budget)
@@ -45,9 +48,35 @@ def count_tiles(tensor: Tensor, tile: tuple[int, ...], budget: Budget) -> Entrie
             if (flipped := tensor.transposed()).encoding.compresses_rows and direct.fits_a_table(tensor, grid[-2]):
                 counts = _count_csr(flipped, _swapped(tile), _swapped(grid), budget)
                 return Entries(grid, _swapped(counts.indices), counts.values)
-        if math.prod(grid) <= len(tensor.values):
+        if math.prod(grid) <= min(len(tensor.values), _room(tensor, grid, budget)):
             return _count_in_a_table(tensor, tile, grid)
-    return _count_by_sorting(tensor, tile, grid)
+    return _count_by_sorting(tensor, tile, grid, budget)
+
+
+def _tile_bytes(grid: tuple[int, ...]) -> int:
+    return INT64.itemsize + sum(coordinate_type(size).itemsize for size in grid)
+
+
+def _room(tensor: Tensor, grid: tuple[int, ...], budget: Budget) -> int:
+    """How many tiles may be listed. A tensor that fits has room for its statistics, even with a tile for each entry."""
+    return max(budget.max_bytes, 4 * tensor.nbytes * tensor.encoding.is_sparse) // _tile_bytes(grid)
+
+
+def _check_room(tiles: int, tensor: Tensor, grid: tuple[int, ...], budget: Budget) -> None:
+    if tiles > _room(tensor, grid, budget):
+        raise TooLarge(
+            f"the counts of {tiles:,} tiles would take {tiles * _tile_bytes(grid):,} bytes, over the limit of "
+            f"{budget.max_bytes:,} (--max-tensor-bytes); give a larger tile",
+            "tile",
+        )
+
+
+def _numbered_tiles(numbers: Array, counts: Array, grid: tuple[int, ...]) -> Entries:
+    """`numbers` are in row-major order, and are overwritten."""
+    indices = [np.empty(len(numbers), coordinate_type(size)) for size in grid]
+    for axis, size in zip(indices[::-1], grid[::-1], strict=True):
+        np.divmod(numbers, size, out=(numbers, axis), casting="unsafe")
+    return Entries(grid, tuple(indices), counts)
 
 
 def _swapped(items: tuple[Item, ...]) -> tuple[Item, ...]:
@@ -78,25 +107,36 @@ def _count_in_a_table(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ..
             numbers += axis
         np.add.at(table, numbers, 1)
     numbers = np.flatnonzero(table)
-    return Entries(grid, np.unravel_index(numbers, grid), table[numbers])
+    return _numbered_tiles(numbers, table[numbers], grid)
 
 
-def _count_by_sorting(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...]) -> Entries:
-    nonzeros = unpack(tensor)
-    tiles, count = _tiles_of(nonzeros, tile), len(nonzeros.values)
-    del nonzeros
-    order, starts = sort_order(tiles, grid, count)
+def _count_by_sorting(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...], budget: Budget) -> Entries:
+    """Piece by piece, since the non-zeros of blocks would take far more memory as a list than their tiles do."""
+    parts, listed = [], 0
+    for nonzeros in pieces(tensor):
+        tiles = zip(_tiles_of(nonzeros, tile), grid, strict=True)
+        indices = tuple(axis.astype(coordinate_type(size), copy=False) for axis, size in tiles)
+        parts.append(_summed(Entries(grid, indices, np.ones(len(nonzeros.values), INT64))))
+        _check_room(listed := listed + len(parts[-1].values), tensor, grid, budget)
+    return parts[0] if len(parts) == 1 else _summed(joined(parts))
+
+
+def _summed(counts: Entries) -> Entries:
+    order, starts = sort_order(counts.indices, counts.shape, len(counts.values))
     first = np.flatnonzero(starts)
-    members = first if order is None else order[first]
-    return Entries(grid, tuple(axis[members] for axis in tiles), np.diff(first, append=count))
+    members, values = (first, counts.values) if order is None else (order[first], counts.values[order])
+    return Entries(counts.shape, tuple(axis[members] for axis in counts.indices), np.add.reduceat(values, first))
 
 
-def _count_dense(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...]) -> Entries:
+def _count_dense(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...], budget: Budget) -> Entries:
     (rows, columns), (height, width) = (1, *tensor.shape)[-2:], (1, *tile)[-2:]
     mask = nonzero_mask(tensor.values).view(np.uint8).reshape(-1, rows, columns)
-    numbers, counts = np.empty(math.prod(grid), INT64), np.empty(math.prod(grid), INT64)
+    if (capacity := math.prod(grid)) > _room(tensor, grid, budget):
+        capacity = _sum_tiles(mask, height, width, np.empty(1, INT64), np.empty(1, INT64))
+        _check_room(capacity, tensor, grid, budget)
+    numbers, counts = np.empty(capacity + 1, INT64), np.empty(capacity + 1, INT64)
     found = _sum_tiles(mask, height, width, numbers, counts)
-    return Entries(grid, np.unravel_index(numbers[:found], grid), counts[:found])
+    return _numbered_tiles(numbers[:found], counts[:found], grid)
 
 
 _BAND = 4096  # Columns summed at once, so that their sums stay in the L1 cache.
@@ -104,6 +144,7 @@ _BAND = 4096  # Columns summed at once, so that their sums stay in the L1 cache.
 
 @compiled
 def _sum_tiles(mask: Array, height: int, width: int, numbers: Array, counts: Array) -> int:
+    """Gives the number of non-zero tiles, even if there is no room to list them."""
     _, rows, columns = mask.shape
     sums, number, found = np.zeros(_BAND, np.int64), 0, 0
     for matrix in mask:
@@ -118,6 +159,7 @@ def _sum_tiles(mask: Array, height: int, width: int, numbers: Array, counts: Arr
                 for column in range(band):
                     count, sums[column], remaining = count + sums[column], 0, remaining - 1
                     if remaining == 0 or left + column == columns - 1:
-                        numbers[found], counts[found] = number, count
+                        place = min(found, len(numbers) - 1)
+                        numbers[place], counts[place] = number, count
                         number, found, count, remaining = number + 1, found + (count > 0), 0, width
     return found

@@ -5,14 +5,23 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, is_integral
-from tilemul_core.entries import Entries, unpack
+from tilemul_core.budget import Budget
+from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, is_integral, nonzero_mask
+from tilemul_core.entries import PIECE, Entries, unpack
 from tilemul_core.reports import Verification
 from tilemul_core.tensor import Tensor
+
+from ..patterns import numbered
 
 
 def compare(result: Array, expected: Array, bound: Array | float) -> Verification:
     """Infinities and NaNs must match. `bound` leaves out the last rounding, to the result's own type."""
+    if not result.size:
+        return Verification(ok=True, max_abs_error=0)
+    if result.size > PIECE:  # A comparison takes many temporary arrays.
+        flat = [array.reshape(-1) for array in np.broadcast_arrays(result, expected, bound)]
+        parts = [compare(*(array[start : start + PIECE] for array in flat)) for start in range(0, len(flat[0]), PIECE)]
+        return Verification(ok=all(part.ok for part in parts), max_abs_error=max(part.max_abs_error for part in parts))
     with np.errstate(invalid="ignore", over="ignore"):
         if is_integral(result.dtype) and is_integral(expected.dtype):
             error = np.where(result == expected, 0, np.maximum(abs(result.astype(FLOAT64) - expected), 1))
@@ -39,25 +48,36 @@ def precision(dtype: DType) -> tuple[float, float]:
     return float(info.eps), float(info.smallest_subnormal)
 
 
-def conversion(source: Tensor, result: Tensor) -> Verification:
+def conversion(source: Tensor, result: Tensor, budget: Budget | None = None) -> Verification:
+    check_lists([source, result], budget)
     return _compare_entries(unpack(result), unpack(source))
 
 
-def tile_counts(tensor: Tensor, tile: Sequence[int], result: Tensor) -> Verification:
+def tile_counts(tensor: Tensor, tile: Sequence[int], result: Tensor, budget: Budget | None = None) -> Verification:
+    check_lists([tensor, result], budget)
     nonzeros = unpack(tensor)
     tiles = tuple(axis.astype(INT64) // step for axis, step in zip(nonzeros.indices, tile, strict=True))
     return _compare_entries(unpack(result), Entries(result.shape, tiles, np.ones(len(nonzeros.values), INT64)))
+
+
+def check_lists(tensors: Sequence[Tensor], budget: Budget | None, keep_zeros: bool = False) -> None:
+    """Each is about to be listed with wide indices and values."""
+    if budget is None:
+        return
+    for tensor in tensors:
+        count = len(tensor.values) if keep_zeros else int(np.count_nonzero(nonzero_mask(tensor.values)))
+        budget.check(count * (8 * tensor.rank + max(8, tensor.dtype.itemsize)), f"verify's {count:,} entries")
 
 
 def _compare_entries(result: Entries, expected: Entries) -> Verification:
     """Compare at every index that either has. Duplicates are summed."""
     count = len(result.values)
     axes = [np.concatenate(pair) for pair in zip(result.indices, expected.indices, strict=True)]
-    indices = np.column_stack(axes or [np.zeros(count + len(expected.values))])
-    distinct, places = np.unique(indices, axis=0, return_inverse=True)
-    got, wanted = np.zeros(len(distinct), result.values.dtype), np.zeros(len(distinct), expected.values.dtype)
-    np.add.at(got, places[:count], result.values)
-    np.add.at(wanted, places[count:], expected.values)
+    numbering, places = numbered(axes, result.shape, count + len(expected.values))
+    got, wanted = np.zeros(len(numbering), result.values.dtype), np.zeros(len(numbering), expected.values.dtype)
+    with np.errstate(invalid="ignore"):
+        np.add.at(got, places[:count], result.values)
+        np.add.at(wanted, places[count:], expected.values)
     return compare(got, wanted, 0)
 
 

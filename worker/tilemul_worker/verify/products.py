@@ -1,6 +1,6 @@
 """alpha · a @ b + beta · c again."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from tilemul_core.reports import Verification
 from tilemul_core.tensor import Tensor
 
 from ..patterns import lined_up, scattered
-from .comparison import compare, precision, widened
+from ..spmm.shapes import ProductShape
+from .comparison import check_lists, compare, precision, widened
 from .selections import compare_selection
-from .sparse_products import sparse_product
+from .sparse_products import as_matrices, sparse_product
 
 _PLAIN = MatmulOptions()
 
@@ -32,6 +33,8 @@ def product(
     options: MatmulOptions = _PLAIN,
 ) -> Verification:
     """The products and sums were made in the type `working`. `options` says how they were aggregated and selected."""
+    if 0 in result.shape:
+        return Verification(ok=True, max_abs_error=0)
     tensors = [tensor for tensor in (a, b, c) if tensor is not None]
     whole_factors = is_integral(working)
     exact = whole_factors and is_integral(tensors[-1].dtype) and isinstance(alpha, int) and isinstance(beta, int)
@@ -49,6 +52,7 @@ def product(
         else:
             parts = sparse_product(a, b, factor_type, options, budget)
             if stays_sparse:
+                check_lists([result] if c is None else [result, c], budget)
                 addends = Entries((), (), np.zeros(0, wide)) if c is None else unpack(c)
                 lists = lined_up([unpack(result), *parts, addends], budget)
                 got, sums, scale, addend = (entries.values for entries in lists)
@@ -69,6 +73,8 @@ def product(
             bound = terms * (epsilon * (abs(alpha) * scale + abs(beta) * abs(addend)) + smallest * max(1, abs(alpha)))
         if not options.selects:
             return compare(got, expected, bound)
+        if not stays_sparse:
+            budget.check_array((got.ndim, got.size), INT64, "verify's indices of the whole product")
         indices = lists[0].indices if stays_sparse else tuple(np.indices(got.shape).reshape(got.ndim, got.size))
         got, expected, bounds = (array.reshape(-1) for array in np.broadcast_arrays(got, expected, bound))
         return compare_selection(Entries(result.shape, indices, got), expected, bounds, options)
@@ -76,40 +82,45 @@ def product(
 
 def _dense_product(a: Tensor, b: Tensor, dtype: DType, absolute: bool, budget: Budget) -> Array:
     """With a dense operand on at least one side."""
+    shape = ProductShape.of(a.shape, b.shape)
+    if not shape.dense_flops:
+        return budget.zeros(shape.result, dtype, "verify's copy of the whole product")
 
     def values(array: Array) -> Array:
+        budget.check_array(array.shape, dtype, "verify's wide copy of an operand")
         return abs(widened(array)) if absolute else array.astype(dtype)
 
-    if not (a.encoding.is_sparse or b.encoding.is_sparse):
-        return np.asarray(values(to_array(a, budget)) @ values(to_array(b, budget)))
+    def matrices(tensor: Tensor, *sizes: int) -> Array:
+        return values(to_array(tensor, budget)).reshape(sizes)
 
-    def matrices(tensor: Tensor, new_axis: int) -> Array:
-        """One matrix for each batch. SciPy would multiply stored zeros, so `unpack` drops them."""
-        from scipy.sparse import coo_array  # Only `verify` needs SciPy, and it is slow to import.
+    def non_zeros(tensor: Tensor, new_axis: int) -> Entries:
+        """SciPy would multiply stored zeros, so `unpack` drops them."""
+        check_lists([tensor], budget)
+        entries = as_matrices(unpack(tensor), new_axis)
+        return replace(entries, values=values(entries.values))
 
-        shape = list(tensor.shape)
-        if tensor.rank == 1:
-            shape.insert(new_axis, 1)
-        batches = np.empty(math.prod(shape[:-2]), object)
-        if not tensor.encoding.is_sparse:
-            for number, matrix in enumerate(values(to_array(tensor, budget)).reshape(len(batches), *shape[-2:])):
-                batches[number] = matrix
-            return batches.reshape(shape[:-2])
-        entries = unpack(tensor)
-        indices = list(entries.indices)
-        if tensor.rank == 1:
-            indices.insert(new_axis, np.zeros_like(indices[0]))
-        owners = np.ravel_multi_index(indices[:-2], shape[:-2]) if tensor.rank > 2 else np.zeros_like(indices[0])
-        groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners, minlength=len(batches))))
-        for number, group in enumerate(groups[: len(batches)]):
-            batches[number] = coo_array(
-                (values(entries.values[group]), (indices[-2][group], indices[-1][group])), shape[-2:]
-            ).tocsr()
-        return batches.reshape(shape[:-2])
+    if a.encoding.is_sparse:
+        right = matrices(b, *shape.b_batch, shape.inner, shape.columns)
+        return _sparse_times_dense(non_zeros(a, 0), right, shape).reshape(shape.result)
+    left = matrices(a, *shape.a_batch, shape.rows, shape.inner)
+    if not b.encoding.is_sparse:
+        return (left @ matrices(b, *shape.b_batch, shape.inner, shape.columns)).reshape(shape.result)
+    entries = non_zeros(b, 1)
+    *batch, k, j = entries.indices
+    flipped = replace(entries, indices=(*batch, j, k))
+    return _sparse_times_dense(flipped, left.swapaxes(-1, -2), shape.transposed()).swapaxes(-1, -2).reshape(shape.result)
 
-    left, right = np.broadcast_arrays(matrices(a, 0), matrices(b, 1))
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    products = np.zeros((*left.shape, *rows, *columns), dtype)
-    for batch in np.ndindex(left.shape):
-        products[batch] = (left[batch] @ right[batch]).reshape((*rows, *columns))
-    return products
+
+def _sparse_times_dense(a: Entries, b: Array, shape: ProductShape) -> Array:
+    """All batches in one product, whose cost does not depend on how many they are."""
+    from scipy.sparse import csr_array  # Only `verify` needs SciPy, and it is slow to import.
+
+    *batch, i, k = a.indices
+    batch = [np.zeros_like(i)] * (len(shape.batch) - len(batch)) + batch
+    shared, order, (rows, inner, columns) = shape.shared_axes, shape.folding_order, shape.folded
+    row = np.ravel_multi_index((*batch, i), (*shape.a_batch, shape.rows))
+    sizes = [shape.batch[axis] for axis in shared]
+    column = np.ravel_multi_index((*(batch[axis] for axis in shared), k), (*sizes, shape.inner))
+    product: Array = csr_array((a.values, (row, column)), (rows, inner)) @ b.transpose(order).reshape(inner, columns)
+    unfolded = (*shape.batch, shape.rows, shape.columns)
+    return product.reshape([unfolded[axis] for axis in order]).transpose(np.argsort(order))

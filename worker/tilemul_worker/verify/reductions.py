@@ -14,13 +14,15 @@ from tilemul_core.tensor import Tensor
 from ..patterns import lined_up
 from ..reduction.groups import UFUNCS
 from ..reduction.windows import Windows
-from .comparison import compare, precision
+from .comparison import check_lists, compare, precision
 
 
 def reduction(
     a: Tensor, c: Tensor | None, windows: Windows, op: str, working: DType, result: Tensor, budget: Budget
 ) -> Verification:
     """Integers are compared modulo 2**64, since a result that does not fit has been refused."""
+    check_lists([a], budget, keep_zeros=not a.encoding.is_sparse)
+    check_lists([result] if c is None else [result, c], budget)
     wide = np.result_type(working, np.uint64 if working == np.uint64 else INT64 if is_integral(working) else FLOAT64)
     ufunc = UFUNCS.get(op, np.add)
 

@@ -15,7 +15,7 @@ from tilemul_core.tensor import Tensor
 from ..patterns import broadcast_entries, joined, numbered
 from ..sharing import cut
 from ..spmm.shapes import ProductShape
-from .comparison import widened
+from .comparison import check_lists, widened
 
 _PRODUCTS_AT_ONCE = 1 << 22
 
@@ -27,8 +27,8 @@ def sparse_product(
     from scipy.sparse import csr_array  # Only `verify` needs SciPy, and it is slow to import.
 
     shape, aggregate = ProductShape.of(a.shape, b.shape), options.aggregate
-    left = _in_batches(unpack(a), (*shape.batch, shape.rows, shape.inner), 0, budget)
-    right = _in_batches(unpack(b, not b.encoding.is_sparse), (*shape.batch, shape.inner, shape.columns), 1, budget)
+    left = _in_batches(a, False, (*shape.batch, shape.rows, shape.inner), 0, budget)
+    right = _in_batches(b, not b.encoding.is_sparse, (*shape.batch, shape.inner, shape.columns), 1, budget)
     (*a_batch, i, a_k), (*b_batch, b_k, j), split = left.indices, right.indices, len(left.values)
     rows, a_rows = numbered([*a_batch, i], left.shape[:-1], split)
     columns, b_columns = numbered([j], [shape.columns], len(j))
@@ -56,11 +56,19 @@ def sparse_product(
     return product, multiply(abs(widened(left.values)), abs(widened(right.values)))
 
 
-def _in_batches(entries: Entries, shape: tuple[int, ...], new_axis: int, budget: Budget) -> Entries:
-    if len(entries.shape) == 1:
-        indices = [entries.indices[0]]
-        indices.insert(new_axis, np.zeros_like(indices[0]))
-        entries = Entries(shape[-2:], tuple(indices), entries.values)
+def as_matrices(entries: Entries, new_axis: int) -> Entries:
+    """A vector gets a dimension of size 1."""
+    if len(entries.shape) > 1:
+        return entries
+    shape, indices = list(entries.shape), list(entries.indices)
+    shape.insert(new_axis, 1)
+    indices.insert(new_axis, np.zeros_like(indices[0]))
+    return Entries(tuple(shape), tuple(indices), entries.values)
+
+
+def _in_batches(tensor: Tensor, keep_zeros: bool, shape: tuple[int, ...], new_axis: int, budget: Budget) -> Entries:
+    check_lists([tensor], budget, keep_zeros)
+    entries = as_matrices(unpack(tensor, keep_zeros), new_axis)
     return broadcast_entries(entries, shape, budget, "verify's copy of an operand")
 
 
