@@ -120,7 +120,8 @@ def test_nan_and_infinity(reduce, format):
     with np.errstate(invalid="ignore"):
         for op in ("sum", "min", "max", "mean", "count"):
             assert_allclose(reduce(a=a, a_format=format, op=op, axis=1), ORACLES[op](a, 1))
-    assert_array_equal(reduce(a=a, a_format=format, op="prod", axis=1), np.nan if format == "dense" else 0)
+    products = np.nan if format == "dense" else [np.nan, 0, np.nan, 0]
+    assert_array_equal(reduce(a=a, a_format=format, op="prod", axis=1), products)
 
 
 def test_a_sparse_zero_makes_a_product_zero(reduce):
@@ -128,6 +129,7 @@ def test_a_sparse_zero_makes_a_product_zero(reduce):
     assert reduce(a=stored, op="prod") == 0
     assert reduce(a=stored, op="prod", c=np.inf) == 0
     assert reduce(a=[[np.inf]], op="prod", axis=0, c=tensor([0.0], "coo")) == 0
+    assert np.isnan(reduce(a=stored, op="prod", c=np.nan))
 
 
 @pytest.mark.parametrize("format", ["dense", "coo"])

@@ -17,7 +17,7 @@ from tilemul_core.tensor import Tensor
 from .. import verify
 from ..context import Context
 from ..patterns import aligned, broadcast_entries, packed, scattered
-from ..reduction.groups import Groups, grouped
+from ..reduction.grouping import Grouping, grouped
 from ..reduction.reducer import Reducer
 from ..reduction.windows import Windows
 from ..spmm.shapes import broadcast
@@ -38,55 +38,58 @@ def run(operands: Mapping[str, Operand], options: ReduceOptions, context: Contex
             budget.check_array(shape, reducer.working, "the dense result")
         except TooLarge as error:
             raise TooLarge(f"{error}; give format=coo{' and a sparse c' if c else ''}", "format") from None
-    if not (a.encoding.is_sparse or a.encoding.is_row_major):
-        with context.stopwatch.phase("prepare"):
+    with context.stopwatch.phase("prepare"):
+        if not (a.encoding.is_sparse or a.encoding.is_row_major):
             a = to_format(a, "dense", budget)
+        key = operands["a"].key if a.encoding.is_sparse else None
+        grouping = context.remember(key, windows, lambda: grouped(a, windows, budget)) if len(a.values) else None
     sparse = a.encoding.is_sparse, c is not None and c.encoding.is_sparse
 
-    def compute() -> tuple[Tensor | Array, Groups | None]:
-        reduced, groups = _reduced(a, windows, reducer, context)
+    def compute() -> Tensor | Array:
+        reduced = _reduced(a, windows, grouping, reducer, context)
         if isinstance(reduced, Entries) and stays_sparse:
             if c:
                 reduced, addend = aligned(reduced, broadcast_entries(unpack(c, budget=budget), shape, budget, "c"))
                 reduced = replace(reduced, values=reducer.combine(reduced.values, addend.values, sparse, context))
-            return packed(reduced, encoding, options.dtype, budget), groups
+            return packed(reduced, encoding, options.dtype, budget)
         array = scattered(reduced, budget) if isinstance(reduced, Entries) else reduced
         if c:
             addends = np.broadcast_to(to_array(c, budget), shape).reshape(-1)
             array = reducer.combine(array.reshape(-1), addends, sparse, context).reshape(shape)
-        return finished(Tensor.dense(array), options, budget) if options.format or options.dtype else array, groups
+        return finished(Tensor.dense(array), options, budget) if options.format or options.dtype else array
 
-    computed, groups = context.measure(compute, options.repeats)
+    computed = context.measure(compute, options.repeats)
     result = computed if isinstance(computed, Tensor) else Tensor.dense(computed)
-    sections: dict[str, Any] = {"kernel": _kernel_report(a, groups, context)}
+    sections: dict[str, Any] = {"kernel": _kernel_report(a, grouping, context)}
     if options.verify:
         sections["verify"] = verify.reduction(a, c, windows, options.op, reducer.working, result, budget)
     return Outcome(result, sections)
 
 
-def _reduced(a: Tensor, windows: Windows, reducer: Reducer, context: Context) -> tuple[Array | Entries, Groups | None]:
+def _reduced(
+    a: Tensor, windows: Windows, grouping: Grouping | None, reducer: Reducer, context: Context
+) -> Array | Entries:
     """Entries where most of the windows hold nothing, and so give zero."""
     shape = windows.result
-    if 0 in a.shape:
+    if grouping is None:
         is_undefined = any(a.shape[axis] == 0 for axis in windows.dropped)
-        value = reducer.of_nothing() if is_undefined else np.zeros((), reducer.working)
+        value = reducer.of_nothing() if is_undefined else np.zeros((), reducer.result)
         if value == 0 and shape:
-            return Entries(shape, (np.zeros(0, np.int32),) * len(shape), np.zeros(0, value.dtype)), None
+            return Entries(shape, (np.zeros(0, np.int32),) * len(shape), np.zeros(0, value.dtype))
         context.budget.check_array(shape, value.dtype, "the result")
-        return np.full(shape, value), None
-    groups, numbering, values = grouped(a, windows)
-    results = reducer.reduce(groups, values, windows.elements(numbering), context)
+        return np.full(shape, value)
+    numbering, results = grouping.numbering, reducer.reduce(grouping, a.values, context)
     if numbering.table is None:
-        return results.reshape(shape), groups
-    return Entries(shape, windows.indices(numbering), results), groups
+        return results.reshape(shape)
+    return Entries(shape, windows.indices(numbering), results)
 
 
-def _kernel_report(a: Tensor, groups: Groups | None, context: Context) -> Kernel:
+def _kernel_report(a: Tensor, grouping: Grouping | None, context: Context) -> Kernel:
     seconds = context.stopwatch.kernel_seconds or math.inf
     return Kernel(
-        name=groups.name if groups else "empty",
+        name=grouping.groups.name if grouping else "empty",
         isa=context.cpu.isa,
-        threads=groups.threads(context) if groups else 1,
+        threads=grouping.groups.threads(context) if grouping else 1,
         layouts={"a": a.format},
         flops=len(a.values),
         gflops=len(a.values) / seconds / 1e9,

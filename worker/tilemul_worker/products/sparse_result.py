@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tilemul_core.budget import Budget
+from tilemul_core.convert import convert
 from tilemul_core.direct import CSR
-from tilemul_core.dtypes import DTYPES
-from tilemul_core.entries import Entries, unpack
+from tilemul_core.dtypes import DTYPES, Array
+from tilemul_core.entries import Entries, fitted, pack, unpack
 from tilemul_core.errors import TooLarge
 from tilemul_core.levels import LevelArrays
 from tilemul_core.tensor import Tensor
@@ -18,6 +19,7 @@ from ..operations.base import finished
 from ..patterns import aligned, broadcast_entries, packed
 from ..spgemm.folding import Folded, fold
 from ..spgemm.gustavson import Gustavson, Panel
+from ..spgemm.union import union
 from ..spmm.epilogue import epilogue
 from .request import Effort, Request
 
@@ -56,23 +58,49 @@ class SparseProduct:
 def sparse_result(request: Request, context: Context) -> Callable[[], tuple[Tensor, Effort]]:
     options, budget, product = request.options, context.budget, SparseProduct(request, context)
     check_empty_result(request, budget)
-    stays_csr = product.folded.is_plain and request.c is None
-    is_finished = options.alpha == 1 and options.aggregate != "mean" and not (options.format or options.dtype)
+    stays_csr = product.folded.is_plain and request.result_shape == request.shape.result
+    is_changed = options.alpha != 1 or options.aggregate == "mean" or request.c or options.format or options.dtype
+    with context.stopwatch.phase("prepare"):
+        addend = _addend_as_csr(request, budget) if stays_csr else None
 
     def run() -> tuple[Tensor, Effort]:
         panel, effort = product.whole()
         if not stays_csr:
             entries = with_addend(product.folded.unfold(panel), addend_of(request, budget), request, budget)
             return packed(entries, request.sparse_encoding, options.dtype, budget), effort
-        values = epilogue(panel.values.shape, request.working, None, options, budget)(panel.values)
+        if addend is None:
+            values = epilogue(panel.values.shape, request.working, None, options, budget)(panel.values)
+        else:
+            panel, places = union(panel, addend, context)
+            values = _scaled_sum(panel.values, places, addend.values, request, budget)
         csr = Tensor.of(request.result_shape, CSR, [LevelArrays(), LevelArrays(panel.bounds, panel.columns)], values)
-        return csr if is_finished else finished(csr, options, budget), effort
+        return finished(fitted(csr, budget), options, budget) if is_changed else csr, effort
 
     return run
 
 
+def _addend_as_csr(request: Request, budget: Budget) -> Tensor | None:
+    if request.c and request.c.shape == request.result_shape:
+        return convert(request.c, CSR, budget)
+    entries = addend_of(request, budget)
+    return pack(entries, CSR, budget) if entries else None
+
+
+def _scaled_sum(values: Array, places: Array, addend: Array, request: Request, budget: Budget) -> Array:
+    """alpha · values, plus beta · addend at these places. It may overwrite the values."""
+    options, working = request.options, request.working
+    sums = epilogue(addend.shape, working, Tensor.dense(addend), options, budget)(values[places])
+    if options.alpha != 1 or values.dtype != sums.dtype:
+        values[places] = 0  # Their sums may fit an integer though their multiples do not.
+        values = epilogue(values.shape, working, Tensor.dense(np.zeros((), addend.dtype)), options, budget)(values)
+    values[places] = sums
+    return values
+
+
 def addend_of(request: Request, budget: Budget) -> Entries | None:
-    return request.c and broadcast_entries(unpack(request.c, budget=budget), request.result_shape, budget, "c")
+    if request.c is None:
+        return None
+    return broadcast_entries(unpack(request.c, budget=budget), request.result_shape, budget, "c")
 
 
 def with_addend(product: Entries, addend: Entries | None, request: Request, budget: Budget) -> Entries:

@@ -1,4 +1,4 @@
-"""A tensor's values grouped by window, in the cheapest way that its format allows."""
+"""Values in groups, and how each kind of group is folded."""
 
 import math
 from dataclasses import dataclass
@@ -7,16 +7,12 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from tilemul_core.direct import CSC, CSR, fits_a_table
-from tilemul_core.dtypes import Array, name_of, nonzero_mask
-from tilemul_core.entries import Entries, unpack
-from tilemul_core.formats import encoding_for
-from tilemul_core.tensor import Tensor
+from tilemul_core.dtypes import Array, name_of
+from tilemul_core.levels import coordinate_type
 
 from ..context import Context
 from ..jit.record import address_of
-from ..patterns import Numbering, numbered
-from ..sharing import cut, invoke
+from ..sharing import cut, in_rounds, invoke, without_progress
 from .kernels import RunKernel, ScatterKernel, Task, identity, total_type
 from .windows import Windows
 
@@ -25,12 +21,16 @@ UFUNCS: dict[str, np.ufunc] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
 _VALUES_PER_THREAD = 1 << 20
+_VALUES_PER_CHECKPOINT = 1 << 24
 _LONG_RUN = 64  # Shorter runs cost more to finish than to read, so other dimensions go first and leave fewer of them.
-_BLOCK = 128  # NumPy sums along an outer axis one term after another, so longer sums go block by block.
 
 
 class Groups(Protocol):
-    name: ClassVar[str]
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def nbytes(self) -> int: ...
 
     def fold(self, op: str, values: Array, context: Context) -> Array:
         """For each group, one of `UFUNCS` over its values, in their `total_type`. Only `prod` takes complex ones."""
@@ -46,17 +46,33 @@ class Runs:
     bounds: Array
 
     def fold(self, op: str, values: Array, context: Context) -> Array:
-        count = len(self.bounds) - 1
-        if op == "prod":
-            return Scattered(np.arange(count).repeat(self.lengths), count).fold(op, values, context)
+        count, dtype = len(self.bounds) - 1, total_type(op, values.dtype)
+        if count == 1 and len(values) > _VALUES_PER_THREAD and op != "prod":
+            # The cuts do not depend on the number of threads, so neither do the bits.
+            parts = _runs_of(len(values), len(values), _VALUES_PER_THREAD).fold(op, values, context)
+            return Runs(np.array([0, len(parts)])).fold(op, parts, context)
         if count == 1 and op != "sum":  # NumPy is as fast on one run, and quicker to call.
-            return np.array([UFUNCS[op].reduce(values, initial=identity(op, values.dtype))])
+            return np.asarray(UFUNCS[op].reduce(values, dtype=dtype, keepdims=True))
+        context.budget.check_scratch(count * dtype.itemsize, values.nbytes, "the totals of the windows")
+        if op == "prod":
+            products, filled = np.ones(count, dtype), np.flatnonzero(self.lengths)
+            products[filled] = np.multiply.reduceat(values, self.bounds[filled], dtype=dtype)
+            return products
         code = context.resources.jit.load(RunKernel(op, name_of(values.dtype)), context.stopwatch)
-        results = np.empty(count, total_type(op, values.dtype))
+        results = np.empty(count, dtype)
         fields = address_of(self.bounds), address_of(values), address_of(results), count
+        if len(values) <= _VALUES_PER_THREAD:
+            invoke(code, Task(0, count, *fields))
+            return results
         shares = cut(self.bounds, range(count), self.threads(context))
-        context.in_parallel([partial(invoke, code, Task(runs.start, runs.stop, *fields)) for runs in shares])
+        slices = [cut(self.bounds, share, 1 + len(values) // len(shares) // _VALUES_PER_CHECKPOINT) for share in shares]
+        tasks = [[partial(invoke, code, Task(runs.start, runs.stop, *fields)) for runs in share] for share in slices]
+        in_rounds(tasks, without_progress(context))
         return results
+
+    @property
+    def nbytes(self) -> int:
+        return self.bounds.nbytes
 
     @property
     def lengths(self) -> Array:
@@ -69,28 +85,68 @@ class Runs:
 
 @dataclass(frozen=True, eq=False)
 class Scattered:
-    """Value p belongs to the group places[p]."""
+    """The values are lines of `width`. Element k of line p belongs to the group places[p] * width + k."""
 
     name: ClassVar[str] = "reduce-scatter"
     places: Array
     count: int
+    """Of distinct places."""
+    width: int = 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.places.nbytes
 
     def fold(self, op: str, values: Array, context: Context) -> Array:
-        dtype = total_type(op, values.dtype)
+        dtype, groups, places = total_type(op, values.dtype), self.count * self.width, np.ascontiguousarray(self.places)
+        context.budget.check_scratch(groups * dtype.itemsize, values.nbytes, "the totals of the windows")
+        step, lines = max(1, _VALUES_PER_CHECKPOINT // self.width), len(places)
         if op == "prod":
-            products = np.ones(self.count, dtype)
-            np.multiply.at(products, self.places, values.astype(dtype, copy=False))
-            return products
-        kernel = ScatterKernel(op, name_of(values.dtype), 8 * self.places.itemsize)
-        places = np.ascontiguousarray(self.places)
-        results = np.empty(self.count * (1 + kernel.compensates), dtype)
-        results.fill(identity(op, dtype))
-        code = context.resources.jit.load(kernel, context.stopwatch)
-        invoke(code, Task(0, len(values), address_of(places), address_of(values), address_of(results), self.count))
-        return results[: self.count]
+            results = np.ones(groups, dtype)
+            step, shape = max(1, step // 16), (-1, self.width) if self.width > 1 else (-1,)
+        else:
+            lanes = min(context.cpu.lanes(dtype.itemsize), 1 << self.width.bit_length() - 1)
+            kernel = ScatterKernel(op, name_of(values.dtype), 8 * places.itemsize, lanes)
+            code = context.resources.jit.load(kernel, context.stopwatch)
+            results = np.empty(groups * (1 + kernel.compensates), dtype)
+            results.fill(identity(op, dtype))
+            fields = address_of(places), address_of(values), address_of(results)
+        for first in range(0, lines, step):
+            if first:
+                without_progress(context).checkpoint(0)
+            end = min(first + step, lines)
+            if op == "prod":
+                np.multiply.at(
+                    results.reshape(shape), places[first:end], values.reshape(shape)[first:end].astype(dtype)
+                )
+            else:
+                invoke(code, Task(first, end, *fields, self.count * (end == lines), self.width))
+        return results[:groups]
 
     def threads(self, context: Context) -> int:
         return 1
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    """The totals of the first groups are the values of the second."""
+
+    first: Groups
+    second: Groups
+
+    @property
+    def name(self) -> str:
+        return self.first.name
+
+    @property
+    def nbytes(self) -> int:
+        return self.first.nbytes + self.second.nbytes
+
+    def fold(self, op: str, values: Array, context: Context) -> Array:
+        return self.second.fold(op, self.first.fold(op, values, context), context)
+
+    def threads(self, context: Context) -> int:
+        return self.first.threads(context)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +154,7 @@ class Blocks:
     """The windows of a row-major array. Its last dimensions are reduced as runs, and the others one by one."""
 
     name: ClassVar[str] = "reduce-dense"
+    nbytes: ClassVar[int] = 0
     windows: Windows
 
     def fold(self, op: str, values: Array, context: Context) -> Array:
@@ -108,9 +165,10 @@ class Blocks:
         for axis in reversed(range(last)):
             if sizes[axis] > 1:
                 array = values.reshape(math.prod(shape[:axis]), shape[axis], -1)
-                values = _down_columns(UFUNCS[op], array, sizes[axis], dtype).reshape(-1)
+                values = _down_columns(op, array, sizes[axis], context)
         if run > 1:
             values = _runs_of(len(values), line, run).fold(op, values, context)
+        context.budget.check_array(values.shape, dtype, "the totals of the windows")
         return values.astype(dtype, copy=False)
 
     @property
@@ -134,55 +192,19 @@ def _runs_of(count: int, line: int, run: int) -> Runs:
 
 
 def _threads(runs: int, values: int, context: Context) -> int:
-    return max(1, min(context.threads, runs, values // _VALUES_PER_THREAD))
+    return max(1, min(context.threads, runs if runs > 1 else values, values // _VALUES_PER_THREAD))
 
 
-def _down_columns(ufunc: np.ufunc, array: Array, size: int, dtype: np.dtype) -> Array:
-    """Reduce each `size` rows of the last two dimensions to one."""
-    *outer, rows, columns = array.shape
-    whole = rows - rows % size
-    parts: list[Array] = []
-    for part in (array[..., :whole, :].reshape(*outer, -1, size, columns), array[..., None, whole:, :]):
-        while part.shape[-2] > _BLOCK:
-            part = _down_columns(ufunc, part, _BLOCK, dtype)
-        if part.size:
-            parts.append(ufunc.reduce(part, axis=-2, dtype=dtype))
-    return np.concatenate(parts, axis=-2) if len(parts) > 1 else parts[0]
-
-
-def grouped(a: Tensor, windows: Windows) -> tuple[Groups, Numbering, Array]:
-    """The groups, the window of each, and the values. `a` has elements, and is row-major if it is dense."""
-    if not a.encoding.is_sparse:
-        return Blocks(windows), windows.all, a.values
-    if a.encoding in (CSR, CSC) and windows.split_axes:
-        (outer, inner), level = (level.dimension for level in a.encoding.levels), a.levels[1]
-        if windows.grid[inner] == 1:
-            step = windows.sizes[outer]
-            bounds = level.positions if step == 1 else np.concatenate([level.positions[:-1:step], level.positions[-1:]])
-            return Runs(bounds), windows.all, a.values
-        if windows.grid[outer] == 1 and fits_a_table(a, windows.grid[inner]):
-            places = _places(level.coordinates, windows.sizes[inner])
-            return Scattered(places, windows.grid[inner]), windows.all, a.values
-    if not windows.split_axes:
-        is_padded = any(size % block for size, block in zip(a.shape, a.encoding.block_shape, strict=True))
-        values = a.values[nonzero_mask(a.values)] if is_padded else a.values
-        return Runs(np.array([0, len(values)])), windows.all, values
-    entries = _stored(a)
-    keys = [_places(entries.indices[axis], windows.sizes[axis]) for axis in windows.split_axes]
-    numbering, places = numbered(keys, windows.all.sizes, len(entries.values))
-    return Scattered(places, len(numbering)), numbering, entries.values
-
-
-def _places(indices: Array, size: int) -> Array:
-    return indices if size == 1 else indices // size
-
-
-def _stored(a: Tensor) -> Entries:
-    """All the non-zeros, and no padding."""
-    if a.encoding == encoding_for("coo", a.rank):
-        return Entries(a.shape, tuple(level.coordinates for level in a.levels), a.values)
-    if a.encoding in (CSR, CSC):
-        level = a.levels[1]
-        indices = np.arange(len(level.positions) - 1).repeat(np.diff(level.positions)), level.coordinates
-        return Entries(a.shape, indices if a.encoding == CSR else indices[::-1], a.values)
-    return unpack(a)
+def _down_columns(op: str, array: Array, size: int, context: Context) -> Array:
+    """Reduce each `size` rows of each matrix to one."""
+    (matrices, rows, columns), dtype = array.shape, total_type(op, array.dtype)
+    count = matrices * -(-rows // size)
+    context.budget.check_scratch(count * columns * dtype.itemsize, array.nbytes, "the totals of the windows")
+    if op == "prod":
+        whole = rows - rows % size
+        parts = array[:, :whole].reshape(matrices, -1, size, columns), array[:, None, whole:]
+        return np.concatenate([part.prod(axis=2, dtype=dtype) for part in parts if part.size], axis=1).reshape(-1)
+    lengths = np.full((matrices, count // matrices), size)
+    lengths[:, -1] = rows % size or size
+    places = np.arange(count, dtype=coordinate_type(count)).repeat(lengths.reshape(-1))
+    return Scattered(places, count, columns).fold(op, array.reshape(-1), context)

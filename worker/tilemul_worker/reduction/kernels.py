@@ -1,13 +1,15 @@
-"""The two loops of a reduction: over runs of adjacent values, and over values that each name their window."""
+"""The two loops of a reduction: over runs of adjacent values, and over lines of values that each name their place."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from tilemul_core.dtypes import FLOAT64, INT64, DType, name_of
 
-from ..jit.builder import POINTER, Builder, Value, is_float, vector
+from ..jit.builder import I64, POINTER, Builder, Value, is_float, vector
 from ..jit.cpu import Cpu
 from ..jit.idioms import extreme, real_type
 from ..jit.record import Address, Fields
@@ -21,12 +23,14 @@ _TERMS_PER_LANE = 32  # In a block, which is summed plainly. Blocks are summed w
 class Task(NamedTuple):
     first: int
     end: int
-    """Of runs, or of values."""
+    """Of runs, or of lines."""
     places: Address
-    """The runs' bounds, or each value's window."""
+    """The runs' bounds, or each line's place."""
     values: Address
     results: Address
     groups: int
+    """The lines of results whose sums are complete after this task."""
+    width: int = 1
 
 
 def total_type(op: str, dtype: DType) -> DType:
@@ -130,34 +134,60 @@ class ScatterKernel:
     op: str
     dtype: str
     place_bits: int
+    lanes: int = 1
+    """No more than a line's width, and 1 only if that is."""
 
     @property
     def compensates(self) -> bool:
-        """Then each sum needs room beside it for what rounding took from it. Narrower floats have bits to spare."""
+        """Then each line of sums has one after it for what rounding took. Narrower floats have bits to spare."""
         return (self.op, self.dtype) == ("sum", "float64")
 
     def generate(self, cpu: Cpu) -> str:
         fold = _Folder(self.op, self.dtype)
-        b, size, single = fold.b, fold.total.itemsize, vector(fold.element, 1)
-        first, end = fold.task.first, fold.task.end
+        b, size, first, end = fold.b, fold.total.itemsize, fold.task.first, fold.task.end
+        width = fold.task.width if self.lanes > 1 else b.value(1, I64)
+        vectors_end, stride = width - width % self.lanes, width * (size * (1 + self.compensates))
 
-        def add(p: Value) -> None:
-            result = fold.results + b.load_index(fold.places, p, self.place_bits) * (size * (1 + self.compensates))
+        def add(result: Value, term: Value) -> None:
             if self.compensates:
-                total, lost = _two_sum(b.load(result, single), fold.load(p, 1))
-                b.store(result + size, b.load(result + size, single) + lost)
+                total, lost = _two_sum(b.load(result, term.type), term)
+                b.store(result + width * size, b.load(result + width * size, term.type) + lost)
                 b.store(result, total)
             else:
-                b.store(result, fold.combine(b.load(result, single), fold.load(p, 1)))
+                b.store(result, fold.combine(b.load(result, term.type), term))
+
+        def place(p: Value) -> Value:
+            return b.load_index(fold.places, p, self.place_bits)
+
+        def add_lines(p: Value, count: int) -> None:
+            """They all have one place."""
+            line = fold.results + place(p) * stride
+            if self.lanes == 1:
+                add(line, fold.load(p, 1))
+                return
+            for start, stop, lanes in ((0, vectors_end, self.lanes), (vectors_end, width, 1)):
+                with b.loop(start, stop, lanes, name="k") as k:
+                    terms = [fold.load((p + offset) * width + k, lanes) for offset in range(count)]
+                    add(line + k * size, reduce(fold.combine, terms))
 
         rest = end - (end - first) % _UNROLL
         with b.loop(first, rest, _UNROLL, name="p") as p:
-            for offset in range(_UNROLL):
-                add(p + offset)
+            if self.lanes == 1:
+                for offset in range(_UNROLL):
+                    add_lines(p + offset, 1)
+            else:
+                differences = reduce(or_, (place(p) ^ place(p + offset) for offset in range(1, _UNROLL)))
+                with b.when(differences.compare("==", 0)):
+                    add_lines(p, _UNROLL)
+                with b.when(differences > 0), b.loop(p, p + _UNROLL, name="line") as line:
+                    add_lines(line, 1)
         with b.loop(rest, end, name="p") as p:
-            add(p)
+            add_lines(p, 1)
         if self.compensates:
-            with b.loop(0, fold.task.groups, name="group") as group:
-                total, lost = (b.load(fold.results + (group * 2 + part) * size, single) for part in (0, 1))
-                b.store(fold.results + group * size, _restored(b, total, lost))
+            single = vector(fold.element, 1)
+            with b.loop(0, fold.task.groups, name="group") as group, b.loop(0, width, name="k") as k:
+                total, lost = (
+                    b.load(fold.results + ((group * 2 + part) * width + k) * size, single) for part in (0, 1)
+                )
+                b.store(fold.results + (group * width + k) * size, _restored(b, total, lost))
         return b.finish()

@@ -22,7 +22,9 @@ from tilemul_core.errors import DoesNotFit, InvalidOption, blame
 from tilemul_core.operations.reduce import ReduceOptions
 
 from ..context import Context
+from .grouping import Grouping
 from .groups import UFUNCS, Blocks, Groups, Runs
+from .kernels import identity
 from .windows import Windows
 
 _BITWISE, _ORDERED = ("and", "or", "xor"), ("min", "max")
@@ -54,9 +56,13 @@ class Reducer:
             raise InvalidOption(f"complex numbers have no {op}", "op")
         return Reducer(op, working, options.accumulate_dtype is not None)
 
-    def reduce(self, groups: Groups, values: Array, elements: Array | float, context: Context) -> Array:
-        """One result for each group. Its window has this many elements, of which those that it lacks are zeros."""
-        op, keeps_type = self.op, self.op in _BITWISE + _ORDERED
+    @property
+    def result(self) -> DType:
+        return FLOAT64 if self.op == "mean" and is_integral(self.working) else self.working
+
+    def reduce(self, grouping: Grouping, values: Array, context: Context) -> Array:
+        """One result for each group. The elements of its window that it lacks are zeros."""
+        op, keeps_type, groups = self.op, self.op in _BITWISE + _ORDERED, grouping.groups
         if op == "count":
             return self._fitted(_non_zeros(groups, values, context))
         # Sums and products widen their terms anyway, so they seldom need a copy of them.
@@ -66,17 +72,24 @@ class Reducer:
             values = self.cast(values, "a")
         values = _plain(values)
         if keeps_type:
+            has_zeros = op not in ("or", "xor") and _with_zeros(grouping, values, context)
+            if grouping.has_filler and not isinstance(has_zeros, bool):
+                values = _without_zeros(op, values)
             results = groups.fold(op, values, context)
-            if op not in ("or", "xor") and (has_zeros := _lacking(groups, len(values), elements, context)) is not False:
+            if has_zeros is not False:
                 UFUNCS[op](results, 0, out=results, where=has_zeros)
             return results.astype(self.working, copy=False)
         with np.errstate(all="ignore"):
             if op == "mean":
-                means = self._total("sum", groups, values, None, context) / elements
+                means = self._total("sum", groups, values, None, context) / grouping.elements
                 return means if is_integral(self.working) else self._fitted(means)
-            # A sparse operand's zero, stored or not, makes a product zero whatever else is in it.
-            absorbs = op == "prod" and not isinstance(groups, Blocks)
-            zeros = _non_zeros(groups, values, context) < elements if absorbs else None
+            zeros = None
+            if op == "prod" and not isinstance(groups, Blocks):
+                # A sparse operand's zero, stored or not, makes a product zero even beside an infinity. NaN spreads.
+                zeros = _non_zeros(groups, values, context) < grouping.elements
+                if (is_nan := np.isnan(values)).any():
+                    zeros &= groups.fold("or", is_nan.view(np.uint8), context) == 0
+                values = _without_zeros(op, values)
             return self._fitted(self._total(op, groups, values, zeros, context))
 
     def combine(self, results: Array, c: Array, sparse: tuple[bool, bool], context: Context) -> Array:
@@ -84,17 +97,19 @@ class Reducer:
         sides = [results, self.cast(c, "c")]
         if self.op == "prod":
             is_zero = np.any([~nonzero_mask(side) & flag for side, flag in zip(sides, sparse, strict=True)], axis=0)
+            is_zero &= ~(np.isnan(sides[0]) | np.isnan(sides[1]))
             sides = [np.where(is_zero, np.zeros((), self.working), side) for side in sides]
         if not len(results):
             return results
         reducer = Reducer("sum", self.working, self.is_asked) if self.op == "count" else self
-        return reducer.reduce(Blocks(Windows((2, len(c)), (2, 1))), np.concatenate(sides), 2.0, context)
+        pairs = Windows((2, len(c)), (2, 1))
+        return reducer.reduce(Grouping(Blocks(pairs), pairs.all, 2.0), np.concatenate(sides), context)
 
     def of_nothing(self) -> Array:
         if self.op in _ORDERED:
             raise InvalidOption(f"there is no {self.op} along a dimension of size 0", "axis")
         if self.op == "mean":
-            return np.array(np.nan, FLOAT64 if is_integral(self.working) else self.working)
+            return np.array(np.nan, self.result)
         return np.array(~np.zeros((), self.working) if self.op == "and" else self.op == "prod", self.working)
 
     def cast(self, values: Array, name: str) -> Array:
@@ -135,14 +150,21 @@ def _non_zeros(groups: Groups, values: Array, context: Context) -> Array:
     return groups.fold("sum", mask.view(np.uint8), context)
 
 
-def _lacking(groups: Groups, stored: int, elements: Array | float, context: Context) -> Array | bool:
-    """Which windows have implicit zeros."""
+def _with_zeros(grouping: Grouping, values: Array, context: Context) -> Array | bool:
+    """Which windows have implicit zeros. It may say so of those with stored zeros too, and must if there is filler."""
+    groups, elements = grouping.groups, grouping.elements
     if isinstance(groups, Blocks):
         return False
-    if isinstance(elements, float) and stored < elements:
+    if isinstance(elements, float) and len(values) < elements:
         return True
-    lengths = groups.lengths if isinstance(groups, Runs) else groups.fold("sum", np.ones(stored, np.uint8), context)
-    return lengths < elements
+    if isinstance(groups, Runs) and not grouping.has_filler:
+        return groups.lengths < elements
+    return _non_zeros(groups, values, context) < elements
+
+
+def _without_zeros(op: str, values: Array) -> Array:
+    """Each becomes the value that `op` ignores."""
+    return np.where(values == 0, np.array(identity(op, values.dtype), values.dtype), values)
 
 
 def _plain(values: Array) -> Array:

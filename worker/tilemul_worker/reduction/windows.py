@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -24,13 +24,18 @@ class Windows:
 
     @staticmethod
     def of(shape: tuple[int, ...], options: ReduceOptions) -> "Windows":
+        return Windows._of(shape, options.axis, options.window)
+
+    @staticmethod
+    @lru_cache(maxsize=64)  # On a small tensor, working out the properties below takes as long as the reduction.
+    def _of(shape: tuple[int, ...], given: tuple[int, ...] | None, window: tuple[int, ...] | None) -> "Windows":
         rank = len(shape)
-        if options.window is not None:
-            if options.axis is not None:
+        if window is not None:
+            if given is not None:
                 raise InvalidOption("give axis or window, not both", "window")
-            sizes = zip(shape, tile_for(rank, options.window), strict=True)
+            sizes = zip(shape, tile_for(rank, window), strict=True)
             return Windows(shape, tuple(max(1, min(pair)) for pair in sizes))
-        axes = range(rank) if options.axis is None else options.axis
+        axes = range(rank) if given is None else given
         for axis in axes:
             if not -rank <= axis < rank:
                 raise InvalidOption(f"a has shape {list(shape)}, so it has no axis {axis}", "axis")

@@ -108,7 +108,9 @@ def _dense_product(a: Tensor, b: Tensor, dtype: DType, absolute: bool, budget: B
     entries = non_zeros(b, 1)
     *batch, k, j = entries.indices
     flipped = replace(entries, indices=(*batch, j, k))
-    return _sparse_times_dense(flipped, left.swapaxes(-1, -2), shape.transposed()).swapaxes(-1, -2).reshape(shape.result)
+    return (
+        _sparse_times_dense(flipped, left.swapaxes(-1, -2), shape.transposed()).swapaxes(-1, -2).reshape(shape.result)
+    )
 
 
 def _sparse_times_dense(a: Entries, b: Array, shape: ProductShape) -> Array:

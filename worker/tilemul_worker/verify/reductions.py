@@ -43,7 +43,8 @@ def reduction(
         lengths = np.diff(starts, append=len(values))
 
         totals = ufunc.reduceat(values, starts)
-        totals = np.where(lengths < elements, 0 if op == "prod" else ufunc(totals, 0), totals)
+        has_nan = np.logical_or.reduceat(np.isnan(values), starts)
+        totals = np.where((lengths < elements) & ~has_nan, 0 if op == "prod" else ufunc(totals, 0), totals)
         scale = abs(totals.astype(complex)) if op == "prod" else np.add.reduceat(abs(values.astype(complex)), starts)
         if op == "mean":
             totals, scale = totals / elements, scale / elements
@@ -59,6 +60,7 @@ def reduction(
         if c is not None:
             addend = terms(addends[0])
             is_zero = (expected == 0) & a.encoding.is_sparse | (addend == 0) & c.encoding.is_sparse
+            is_zero &= ~(np.isnan(expected) | np.isnan(addend))
             expected = np.where(is_zero & (op == "prod"), 0, ufunc(expected, addend))
             scale = scale * abs(addend) if op == "prod" else scale + 2 * abs(addend.astype(complex))
         epsilon, smallest = precision(FLOAT64 if is_integral(working) else working)
