@@ -151,3 +151,9 @@ def test_expiry_drops_a_result_unless_someone_stored_it(tight):
     ids = [tight.reaches(tight.submit("convert", json=each), "done")["result"]["id"] for each in fields]
     tight.wait_for(lambda: not tight.get("/v1/jobs").json()["items"])
     assert [tight.get(f"/v1/tensors/{identifier}").status_code for identifier in ids] == [404, 200, 200]
+
+
+def test_many_small_parts_do_not_stay_in_memory(tight):
+    part = b'--x\r\nContent-Disposition: form-data; name="a"\r\n\r\n' + b"1" * 60_000 + b"\r\n"
+    with tight.begin("tiles", part * 20, 2_000_000, "Content-Type: multipart/form-data; boundary=x\r\n"):
+        tight.wait_for(lambda: len(list(tight.data.glob("scratch/*/*"))) >= 14, 5)

@@ -24,7 +24,6 @@ from .wire import PREFIX, Wire
 
 _POLL_SECONDS = 0.02
 _SWEEP_SECONDS = 1
-_LINGER_SECONDS = 0.001
 
 
 class _Parent:
@@ -42,12 +41,6 @@ class _Parent:
 
     def has_message(self, seconds: float) -> bool:
         return bool(self._poll.poll(1000 * seconds))
-
-    def linger(self) -> None:
-        """Stay awake in case the next call comes at once. A core that has slept comes back slowly, and cold."""
-        deadline = time.monotonic() + _LINGER_SECONDS
-        while not self._poll.poll(0) and time.monotonic() < deadline:
-            os.sched_yield()
 
     def receive(self) -> tuple[str, Any]:
         length, head_bytes = PREFIX.unpack(self._read(PREFIX.size))
@@ -125,8 +118,6 @@ def _serve(parent: _Parent) -> None:
                 parent.send("failure", as_error(failure, call.id))
             del message, call
             worker.mappings.trim()
-            if grant.threads > 1:  # Nobody else wanted the cores.
-                parent.linger()
         if (now := time.monotonic()) >= next_sweep:
             worker.mappings.sweep()
             next_sweep = now + _SWEEP_SECONDS

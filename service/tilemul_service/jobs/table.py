@@ -17,8 +17,7 @@ from tilemul_core.errors import NotFound, StorageFull, quote
 from ..settings import CannotStart
 
 VERSION = 1
-ID_PATTERN = "[0-9a-f]{32}"
-is_job_id = re.compile(ID_PATTERN).fullmatch
+is_job_id = re.compile("[0-9a-f]{32}").fullmatch
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 _SCHEMA = f"""
 BEGIN;

@@ -4,23 +4,16 @@ import json
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Path, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.responses import Response
 
 from tilemul_core.files import media
-from tilemul_core.options import Fields
 
 from ..jobs.runner import Jobs
-from ..jobs.table import ID_PATTERN, Job
+from ..jobs.table import Job
+from .paging import Paging
 
 Id = Annotated[str, Path(description="The id that submitting the job gave.")]
-
-
-class JobPaging(Fields):
-    limit: Annotated[int, Field(ge=1, le=1000)] = 100
-    """At most this many items."""
-    after: Annotated[str, Field(pattern=f"^({ID_PATTERN})?$")] = ""
-    """The `next` of the page before."""
 
 
 class JobPage(BaseModel):
@@ -30,9 +23,9 @@ class JobPage(BaseModel):
 
 def install(app: FastAPI, jobs: Jobs) -> None:
     @app.get("/v1/jobs", summary="List the jobs, oldest first", tags=["jobs"], response_model=JobPage)
-    async def list_jobs(paging: Annotated[JobPaging, Query()]) -> Response:
+    async def list_jobs(paging: Annotated[Paging, Query()]) -> Response:
         items = await jobs.page(paging.after, paging.limit + 1)
-        return _json({"items": items[: paging.limit], "next": items[-2]["id"] if len(items) > paging.limit else None})
+        return _json({"items": items[: paging.limit], "next": paging.next([item["id"] for item in items])})
 
     @app.get("/v1/jobs/{id}", summary="A job's state, and its result", tags=["jobs"], response_model=Job)
     async def describe_job(id: Id) -> Response:

@@ -5,28 +5,21 @@ import json
 from typing import Annotated
 
 from fastapi import FastAPI, Path, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
 from tilemul_core.errors import Damaged, NotFound
 from tilemul_core.operations import OPERATIONS
-from tilemul_core.options import Fields
 from tilemul_worker.messages import Text
-from tilemul_worker.store import ID_PATTERN, STORE, StoredTensor
+from tilemul_worker.store import STORE, StoredTensor
 
 from .. import openapi
 from ..gateway import Gateway
 from ..storage import Storage
+from .paging import Paging
 
 Id = Annotated[str, Path(description="The id that storing the tensor gave.")]
-
-
-class Paging(Fields):
-    limit: Annotated[int, Field(ge=1, le=1000)] = 100
-    """At most this many items."""
-    after: Annotated[str, Field(pattern=f"^({ID_PATTERN})?$")] = ""
-    """The `next` of the page before."""
 
 
 class Page(BaseModel):
@@ -54,7 +47,7 @@ def install(app: FastAPI, gateway: Gateway, storage: Storage) -> None:
         for identifier in ids[: paging.limit]:
             with contextlib.suppress(Damaged, NotFound):  # One bad or just deleted file must not hide the rest.
                 items.append(store.describe(identifier))
-        return Page(items=items, next=ids[-2] if len(ids) > paging.limit else None)
+        return Page(items=items, next=paging.next(ids))
 
     @app.get("/v1/tensors/{id}", summary="Describe a stored tensor", tags=["tensors"])
     def describe_tensor(id: Id) -> StoredTensor:
