@@ -85,7 +85,8 @@ def sddmm(options):
 
     def rows():
         for name, a in matrices(options.folder, "float32"):
-            u, v = (RNG.random((size, 64), "float32") for size in a.shape)
+            # Both get PyTorch's own arrays, which start on a cache line.
+            u, v = (torch.rand(size, 64).numpy() for size in a.shape)
             mask = torch.sparse_csr_tensor(*map(torch.from_numpy, (a.indptr, a.indices, a.data)), size=a.shape)
 
             def peer(mask=mask, u=torch.from_numpy(u), v=torch.from_numpy(v).T):  # noqa: B008

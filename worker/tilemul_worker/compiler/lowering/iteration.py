@@ -4,43 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from ...jit.builder import BIT, I64, Builder, Value, Variable, integer, vector
-from ...jit.cpu import CACHE_LINE
+from ...jit.builder import BIT, I64, Builder, Value, integer, vector
 from ..graph import index_of
 from ..lattice import fold, join
 from ..nest import Loop, walks_alone, walks_plainly
 from ..terms import Access, Reduce, reductions
 from .arithmetic import Arithmetic, Element, Flag, all_of
-from .levels import END, Cursor, LevelCode
+from .levels import END, Cursor, Walker
+from .prefetching import prefetch_rows
 from .scope import Scope
 from .sinks import Sink
-
-# Measured with sampled products on Zen 5. Below _NEAR_BYTES, to prefetch cost more than it gained.
-_POSITIONS_AHEAD, _BYTES_AHEAD, _LINES_FETCHED, _NEAR_BYTES = 48, 4096, 5, 4 << 20
-
-
-@dataclass(frozen=True)
-class Walker:
-    """A level whose coordinate is `factor * variable + origin`, and the positions still to be visited."""
-
-    level: LevelCode
-    origin: Value
-    factor: Value | None
-    position: Variable
-    end: Value
-
-    @property
-    def access(self) -> Access:
-        return self.level.access
-
-    def coordinate_of(self, at: Value) -> Value:
-        return (at * self.factor if self.factor else at) + self.origin
-
-    def next(self, valid: Flag) -> Value:
-        """The least value of the variable at which it may be present, or END."""
-        distance = self.level.coordinate(self.position.get(), valid) - self.origin
-        at = (distance + self.factor - 1) // self.factor if self.factor else distance
-        return at if valid is True else self.level.b.select(valid, at, END)
 
 
 @dataclass(frozen=True)
@@ -157,12 +130,20 @@ class Iteration:
             break_if(leader.end - leader.position.get() < least)
 
     def _walk_jammed(self, walker: Walker, part: Reduce) -> None:
+        """A last group that is at most half full runs at half the width."""
+        b, begin, half = self.b, walker.position.get(), max(2, self.lanes // 2)
+        rest = (walker.end - begin) % self.lanes
+        split = walker.end - b.select(rest <= half, rest, 0)
+        self._walk_in_groups(replace(walker, end=split), begin, part)
+        replace(self, lanes=half)._walk_in_groups(walker, split, part)
+
+    def _walk_in_groups(self, walker: Walker, begin: Value, part: Reduce) -> None:
         """Lanes past the end work on the next positions, which costs less than a branch and loads their rows early."""
         b, variable, level = self.b, self.loop.variable, walker.level
         type, size = integer(level.step.coordinate_bits), level.step.coordinate_bits // 8
         last_few = b.scratch(vector(type, self.lanes))
-        with self.sink.vectors(self.lanes), b.loop(walker.position.get(), walker.end, self.lanes, variable) as position:
-            self._prefetch(level, position, part)
+        with self.sink.vectors(self.lanes), b.loop(begin, walker.end, self.lanes, variable) as position:
+            prefetch_rows(self.scope, part, level, position, self.lanes)
             address, near_end = level.coordinate_address(position), position + self.lanes > level.count
             with b.when(near_end):
                 inside = b.first_lanes(level.count - position, self.lanes)
@@ -172,24 +153,6 @@ class Iteration:
             sums = self.side_by_side(part, [self.scope.entered(part.accesses, variable, at, {}) for at in coordinates])
             scope = self._by_lanes(self._lanes_up_to(position, walker.end), {walker.access: position})
             self.body(replace(scope, known={**scope.known, part: Element(sums)}))
-
-    def _prefetch(self, level: LevelCode, position: Value, part: Reduce) -> None:
-        """The first lines of the rows that later lanes will need, of operands that the caches near the core miss."""
-        b, scope, variable, ahead = self.b, self.scope, self.loop.variable, position + _POSITIONS_AHEAD
-
-        def fetch(access: Access, row: Value | None) -> None:
-            last = scope.arguments["level size", access, len(scope.nest.steps[access]) - 1] * access.dtype.itemsize - 1
-            if row:
-                for line in range(_LINES_FETCHED):
-                    b.prefetch(row + b.minimum(last, line * CACHE_LINE))
-
-        for access in filter(lambda access: access.subscripts, part.accesses):
-            with b.when(scope.arguments["stored", access] > _NEAR_BYTES // access.dtype.itemsize):
-                if not scope.levels(access, variable):
-                    fetch(access, (row := scope.cursors[access].row) and row + _BYTES_AHEAD)
-                    continue
-                with b.when(ahead + self.lanes <= level.count), b.loop(ahead, ahead + self.lanes) as later:
-                    fetch(access, scope.entered([access], variable, level.coordinate(later), {}).cursors[access].row)
 
     def _walk(self, walker: Walker, exhausted: Walker | None = None) -> None:
         b = self.b

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilemul_core.levels import Compressed, LooseCompressed, Singleton, Structured
 
-from ...jit.builder import I64, Builder, Type, Value, integer
+from ...jit.builder import I64, Builder, Type, Value, Variable, integer
 from ..graph import Step
 from ..terms import Access, Parameter
 from .arithmetic import Arithmetic, Element, Flag, all_of
@@ -145,3 +145,27 @@ class LevelCode:
         position = self.seek(begin, end, wanted)
         found = self.coordinate(position, position < end).compare("==", wanted)
         return self.at(position, end, wanted, all_of([found]))
+
+
+@dataclass(frozen=True)
+class Walker:
+    """A level whose coordinate is `factor * variable + origin`, and the positions still to be visited."""
+
+    level: LevelCode
+    origin: Value
+    factor: Value | None
+    position: Variable
+    end: Value
+
+    @property
+    def access(self) -> Access:
+        return self.level.access
+
+    def coordinate_of(self, at: Value) -> Value:
+        return (at * self.factor if self.factor else at) + self.origin
+
+    def next(self, valid: Flag) -> Value:
+        """The least value of the variable at which it may be present, or END."""
+        distance = self.level.coordinate(self.position.get(), valid) - self.origin
+        at = (distance + self.factor - 1) // self.factor if self.factor else distance
+        return at if valid is True else self.level.b.select(valid, at, END)
