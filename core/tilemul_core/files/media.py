@@ -5,6 +5,7 @@ NPZ = "application/x-npz"
 NPY = "application/x-npy"
 SAFETENSORS = "application/x-safetensors"
 MATRIX_MARKET = "text/x-matrix-market"
+PNG = "image/png"
 
 MEDIA_TYPES = {
     JSON: "The result and the report.",
@@ -12,5 +13,6 @@ MEDIA_TYPES = {
     NPY: "A dense result, as numpy.load reads it.",
     SAFETENSORS: "The arrays of the .npz form, with its format, dtype and report as metadata.",
     MATRIX_MARKET: "A matrix, as scipy.io.mmread reads it.",
+    PNG: "From /v1/tiles only: a map of the tiles, darker where they hold more.",
 }
 """With their descriptions. Of those that a client likes equally, the first is sent."""

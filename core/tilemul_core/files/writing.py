@@ -3,7 +3,7 @@
 from typing import BinaryIO, Protocol
 
 from ..tensor import Tensor
-from . import json_tensor, matrix_market, media, npy, npz, safetensors
+from . import json_tensor, matrix_market, media, npy, npz, png, safetensors
 from .extras import Extras
 
 
@@ -18,4 +18,5 @@ WRITERS: dict[str, Writer] = {
     media.NPY: npy.write,
     media.SAFETENSORS: safetensors.write,
     media.MATRIX_MARKET: matrix_market.write,
+    media.PNG: png.write,
 }
