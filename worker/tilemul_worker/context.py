@@ -31,7 +31,10 @@ _MAX_IDLE_BYTES = 512 << 20
 class Resources:
     """What lives as long as a worker, which runs one request at a time."""
 
-    def __init__(self, max_tensor_bytes: int, code_folder: Path | None = None, cpu: Cpu | None = None) -> None:
+    def __init__(
+        self, max_tensor_bytes: int, code_folder: Path | None = None, cpu: Cpu | None = None, owns_process: bool = True
+    ) -> None:
+        """In a process that is not its own, the caller must keep BLAS to one thread during each request."""
         self.budget = Budget(max_tensor_bytes)
         self.jit = Jit(cpu or host_cpu(), code_folder)
         self.cache = Cache(max_tensor_bytes // 4)
@@ -39,7 +42,8 @@ class Resources:
         self.placement = Placement()
         self.helpers = ThreadPoolExecutor(1024, "kernel", self.placement.add)  # Started as needed.
         self.team = Team(self.jit)
-        threadpool_limits(1, user_api="blas")  # BLAS's own threads would change the bits.
+        if owns_process:
+            threadpool_limits(1, user_api="blas")  # BLAS's own threads would change the bits.
 
 
 @dataclass(frozen=True)

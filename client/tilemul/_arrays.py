@@ -1,0 +1,123 @@
+"""Between the arrays of NumPy, SciPy, PyTorch and pydata/sparse, and Tensor. Neither way copies what it can use."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilemul_core import intake
+from tilemul_core.budget import Budget
+from tilemul_core.dtypes import BFLOAT16, INT32, Array
+from tilemul_core.errors import InvalidTensor
+from tilemul_core.files import json_tensor, parts, scipy_keys
+from tilemul_core.levels import LevelArrays
+from tilemul_core.options import OperandOptions
+from tilemul_core.tensor import Tensor, frozen
+
+
+def to_tensor(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
+    if type(value) is dict:  # SciPy's DOK is a subclass.
+        return json_tensor.from_json(value, options, budget)
+    options.check_apply("an array")
+    if isinstance(value, Tensor):  # Anyone can make one, so it is checked like any other.
+        return intake.from_levels(value.shape, value.encoding, value.levels, value.values, budget)
+    if _is(value, "scipy.sparse", "sparray") or _is(value, "scipy.sparse", "spmatrix"):
+        return _from_scipy(value, budget)
+    if _is(value, "torch", "Tensor"):
+        return _from_torch(value.detach().cpu(), budget)
+    if _is(value, "sparse", "SparseArray"):
+        coo = value.asformat("coo")
+        arrays = {"shape": coo.shape, "coords": coo.coords, "data": coo.data, "fill_value": coo.fill_value}
+        return parts.to_tensor({}, {name: np.asarray(array) for name, array in arrays.items()}, options, budget)
+    if _is(value, "numpy.ma", "MaskedArray") and value.mask.any():
+        raise InvalidTensor("the array has masked elements; give them a value with its filled method")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InvalidTensor(f"the {type(value).__name__} is no array: {error}") from None
+    if array.dtype.hasobject and not array.ndim:
+        raise InvalidTensor(f"expected an array, a path or a stored tensor, not a {type(value).__name__}")
+    return intake.from_array(array)
+
+
+def _is(value: object, module: str, kind: str) -> bool:
+    """Without importing the module: whoever has one of its objects has done that."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
+def _from_scipy(matrix: Any, budget: Budget) -> Tensor:
+    if matrix.format in ("csr", "csc", "bsr"):
+        end = matrix.indptr[-1]  # SciPy lets the arrays run on past it.
+        arrays = {"data": matrix.data[:end], "indices": matrix.indices[:end], "indptr": matrix.indptr}
+        return scipy_keys.to_tensor(matrix.format, matrix.shape, arrays, budget)
+    coo = matrix.tocoo()
+    return intake.from_entries(coo.shape, coo.coords, coo.data, budget)
+
+
+def _from_torch(tensor: Any, budget: Budget) -> Tensor:
+    layout, shape = str(tensor.layout).removeprefix("torch.").removeprefix("sparse_"), tuple(tensor.shape)
+    if layout == "strided":
+        return intake.from_array(_numpy(tensor))
+    if layout in ("csr", "csc", "bsr") and len(shape) == 2:
+        indptr = tensor.ccol_indices() if layout == "csc" else tensor.crow_indices()
+        indices = tensor.row_indices() if layout == "csc" else tensor.col_indices()
+        arrays = {"data": _numpy(tensor.values()), "indices": indices.numpy(), "indptr": indptr.numpy()}
+        return scipy_keys.to_tensor(layout, shape, arrays, budget)
+    coo = tensor.to_sparse_coo()
+    coords, values = coo._indices().numpy(), _numpy(coo._values())  # Coalescing would wrap narrow integers.
+    if values.ndim > 1:  # Each entry is a dense slice.
+        entries, *within = np.nonzero(values)
+        coords, values = [*coords[:, entries], *within], values[entries, *within]
+    return intake.from_entries(shape, list(coords), values, budget)
+
+
+def _numpy(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    array: Array
+    try:
+        is_bfloat16 = tensor.dtype == torch.bfloat16
+        array = (tensor.resolve_neg().view(torch.int16) if is_bfloat16 else tensor).numpy(force=True)
+    except TypeError:
+        raise InvalidTensor(f"{tensor.dtype} has no NumPy type; convert the tensor to float32") from None
+    return np.asarray(array.view(BFLOAT16)) if is_bfloat16 else array
+
+
+def from_tensor(tensor: Tensor) -> Any:
+    """A NumPy or SciPy array, or the tensor itself if they cannot hold it. Its memory becomes the caller's."""
+    if tensor.encoding.family == "dense":
+        return _writable(tensor.array)[()]
+    texts, arrays = parts.from_tensor(tensor, "", {})
+    if "values" in arrays:
+        return tensor
+    import scipy.sparse  # Dense work need not wait for it.
+
+    data = _writable(arrays["data"])
+    if texts["format"] == "coo":
+        matrix = scipy.sparse.coo_array((data, tuple(arrays["coords"])), tensor.shape)
+    else:
+        indices, indptr = _writable(arrays["indices"]), _writable(arrays["indptr"])
+        if indices.dtype == INT32 and len(indices) < 2**31:  # Or SciPy would widen the indices to match.
+            indptr = indptr.astype(INT32)
+        matrix = getattr(scipy.sparse, f"{texts['format']}_array")((data, indices, indptr), tensor.shape)
+    matrix.has_canonical_format = True
+    return matrix
+
+
+def _writable(array: Array) -> Array:
+    try:
+        array.flags.writeable = True
+    except ValueError:  # It lies in memory that cannot be written.
+        return array.copy()
+    return array
+
+
+def copied(tensor: Tensor, is_private: Callable[[Array], bool] = lambda array: False) -> Tensor:
+    """The tensor in memory that nothing else holds."""
+
+    def own(array: Array) -> Array:
+        return array if is_private(array) else frozen(array.copy(), array.dtype)
+
+    levels = tuple(LevelArrays(own(level.positions), own(level.coordinates)) for level in tensor.levels)
+    return replace(tensor, levels=levels, values=own(tensor.values))

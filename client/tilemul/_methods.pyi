@@ -1,0 +1,180 @@
+# Written by `python -m tilemul._stub`, from the operations' declarations.
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from tilemul_core.operations.evaluate import EvaluateReport
+from tilemul_core.operations.prune import PruneReport
+from tilemul_core.reports import Report
+
+from ._handles import Handle
+from ._replies import Reply, Tiles
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+Operand: TypeAlias = ArrayLike | _Shaped | os.PathLike[str] | dict[str, Any]
+
+class _Options(TypedDict, total=False):
+    format: str | None
+    dtype: DTypeLike | None
+    output: Literal["inline", "stored", "none"]
+    tile: Sequence[int] | int | str
+    stats: bool
+    repeats: int
+    threads: int | None
+    verify: bool
+
+class _OptionsA(_Options, total=False):
+    a_dtype: DTypeLike | None
+    a_format: str | None
+    a_member: str | None
+    a_kind: Literal["tns", "smtx", "edges", "table"] | None
+    a_shape: Sequence[int] | int | str | None
+    a_base: int | None
+
+class _OptionsAB(_OptionsA, total=False):
+    b_dtype: DTypeLike | None
+    b_format: str | None
+    b_member: str | None
+    b_kind: Literal["tns", "smtx", "edges", "table"] | None
+    b_shape: Sequence[int] | int | str | None
+    b_base: int | None
+
+class _OptionsABC(_OptionsAB, total=False):
+    c_dtype: DTypeLike | None
+    c_format: str | None
+    c_member: str | None
+    c_kind: Literal["tns", "smtx", "edges", "table"] | None
+    c_shape: Sequence[int] | int | str | None
+    c_base: int | None
+
+class _OptionsAC(_OptionsA, total=False):
+    c_dtype: DTypeLike | None
+    c_format: str | None
+    c_member: str | None
+    c_kind: Literal["tns", "smtx", "edges", "table"] | None
+    c_shape: Sequence[int] | int | str | None
+    c_base: int | None
+
+class Methods:
+    def convert(self, a: Operand, *, keep_zeros: bool = False, **options: Unpack[_OptionsA]) -> Reply[Report]:
+        """Convert a to format and dtype.
+
+        Args:
+            a: The tensor to convert.
+            keep_zeros: Keep the input's stored zeros.
+        """
+    def evaluate(
+        self,
+        /,
+        expression: str,
+        *operands: Operand,
+        explain: bool = False,
+        format: str | None = None,
+        dtype: DTypeLike | None = None,
+        output: Literal["inline", "stored", "none"] = "inline",
+        tile: Sequence[int] | int | str = (16, 16),
+        stats: bool = True,
+        repeats: int = 1,
+        threads: int | None = None,
+        verify: bool = False,
+        **named: Any,
+    ) -> Reply[EvaluateReport]:
+        """Compile and run an expression in index notation, over tensors in any formats.
+
+        Args:
+            expression: Index notation, such as y[i] = A[i,j] * x[j], which names the operands; or an einsum string over
+                a, b, c...
+            explain: Add the loop order, the merge lattices and the generated code to the report.
+        """
+    def matmul(
+        self,
+        a: Operand,
+        b: Operand,
+        c: Operand | None = None,
+        *,
+        alpha: int | float | complex = 1,
+        beta: int | float | complex = 1,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        device: Literal["cpu"] = "cpu",
+        aggregate: Literal["sum", "mean", "min", "max"] = "sum",
+        top_k: int | None = None,
+        threshold: int | float | complex | None = None,
+        exclude_diagonal: bool = False,
+        rank_by: Literal["value", "magnitude"] = "value",
+        **options: Unpack[_OptionsABC],
+    ) -> Reply[Report]:
+        """alpha · a @ b + beta · c, with shapes as in numpy.matmul.
+
+        Args:
+            a: The left factor.
+            b: The right factor.
+            c: Added to the product; it broadcasts.
+            alpha: Scales a @ b.
+            beta: Scales c. With 0, c is not read.
+            transpose_a: Swap the last two dimensions of a.
+            transpose_b: Swap the last two dimensions of b.
+            device: Where the product runs.
+            aggregate: How the products of a row's non-zeros in a combine. A row without any gives 0.
+            top_k: Keep the largest non-zeros of each row of the result. Ties go to the lower column.
+            threshold: Keep the non-zeros of the result that are at least this large.
+            exclude_diagonal: Drop the result's diagonal, before top_k counts.
+            rank_by: What top_k and threshold compare.
+        """
+    def prune(
+        self,
+        a: Operand,
+        *,
+        pattern: str = "element",
+        sparsity: float | None = None,
+        side: Literal["left", "right"] = "left",
+        **options: Unpack[_OptionsA],
+    ) -> Reply[PruneReport]:
+        """Zero the elements or tiles of a that have the least magnitude.
+
+        Args:
+            a: The tensor to prune.
+            pattern: What is zeroed: element, tile (of the shape `tile`), or N:M, which keeps the N largest of each
+                group of M.
+            sparsity: The share of the elements or tiles to zero, counting those that are zero already. N:M needs none.
+            side: left for a @ x, right for x @ a. N:M groups run along the dimension that the product sums over.
+        """
+    def reduce(
+        self,
+        a: Operand,
+        c: Operand | None = None,
+        *,
+        op: Literal["sum", "prod", "min", "max", "mean", "count", "and", "or", "xor"] = "sum",
+        axis: Sequence[int] | int | str | None = None,
+        window: Sequence[int] | int | str | None = None,
+        accumulate_dtype: DTypeLike | None = None,
+        **options: Unpack[_OptionsAC],
+    ) -> Reply[Report]:
+        """Reduce a along axes or within windows.
+
+        Args:
+            a: The tensor to reduce.
+            c: Combined into the result by the same op; it broadcasts.
+            op: count counts non-zeros; and, or and xor are bitwise. Implicit zeros take part.
+            axis: The dimensions to reduce, by default all. Negative ones count from the end.
+            window: Reduce within each window of these sizes instead, which cover the last dimensions.
+            accumulate_dtype: The working type, which the elements and the results must fit.
+        """
+    def tiles(self, a: Operand, **options: Unpack[_OptionsA]) -> Tiles:
+        """Count the non-zeros in each tile of a, and analyse how they fall.
+
+        Args:
+            a: The tensor to cut into tiles.
+        """
+    def store(self, a: Operand, *, keep_zeros: bool = False, **options: Unpack[_OptionsA]) -> Handle:
+        """Store a, after converting it to format and dtype.
+
+        Args:
+            a: The tensor to store.
+            keep_zeros: Keep the input's stored zeros.
+        """

@@ -1,0 +1,118 @@
+"""From a method's arguments to a request that has been checked against its operation's declaration."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilemul_core.budget import Budget
+from tilemul_core.errors import InvalidOption, NotFound, blame, quote
+from tilemul_core.files.upload import Upload
+from tilemul_core.operations import OPERATIONS
+from tilemul_core.operations.base import Arguments, Operation
+from tilemul_core.options import OperandOptions
+from tilemul_core.reports import Description
+from tilemul_core.tensor import Tensor
+from tilemul_worker.store import is_id
+
+from ._arrays import to_tensor
+
+
+class Stored:
+    def __init__(self, id: str, known: Description | None = None) -> None:
+        self.id, self.known = id, known
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stored) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+Source = Tensor | Upload | Stored
+
+
+@dataclass(frozen=True)
+class Request:
+    operation: Operation
+    arguments: Arguments
+    options: Mapping[str, Any]
+    """The fields that are not operands, as they were given but in Python's own types."""
+
+    @staticmethod
+    def of(operation: Operation, positional: Sequence[object], named: Mapping[str, Any]) -> "Request":
+        """A field that is None counts as not given."""
+        fields, rest = dict(named), list(positional)
+        for name in leading_options(operation):
+            if rest and name not in fields:
+                fields[name] = rest.pop(0)
+        names = [spec.name for spec in operation.operands_of(fields)]
+        if len(rest) > len(names):
+            raise InvalidOption(f"{operation.name} takes only the operands {', '.join(names)}; name its options")
+        for name, value in zip(names, rest, strict=False):
+            if name in fields:
+                raise InvalidOption(f"{name} is given twice", name)
+            fields[name] = value
+        fields = {name: value for name, value in fields.items() if value is not None}
+        options = {name: _plain(name, value) for name, value in fields.items() if name not in names}
+        return Request(operation, operation.bind(fields | options), options)
+
+    def sources(self, budget: Budget) -> dict[str, Source]:
+        sources = {}
+        for name, value in self.arguments.operands.items():
+            with blame(name):
+                sources[name] = _source(value, self.arguments.operand_options[name], budget)
+        return sources
+
+
+def operation_named(name: str) -> Operation:
+    if name not in OPERATIONS:
+        raise InvalidOption(f"there is no operation {quote(name)}; there are {', '.join(OPERATIONS)}")
+    return OPERATIONS[name]
+
+
+def leading_options(operation: Operation) -> list[str]:
+    """Those that name the operands, and so come before them."""
+    required = [name for name, field in operation.options.model_fields.items() if field.is_required()]
+    return required if operation.names_its_operands else []
+
+
+def fetching(identifier: str, **options: Any) -> Request:
+    """For a stored tensor, by default just as it was stored."""
+    exactly = {"keep_zeros": options.get("format") is None, "stats": False}
+    return Request.of(OPERATIONS["convert"], [Stored(identifier)], exactly | options)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name.endswith("dtype") and not isinstance(value, str):
+        is_numpy = isinstance(value, type | np.dtype)
+        return np.dtype(value).name if is_numpy else str(value).removeprefix("torch.")
+    if isinstance(value, list | tuple | range):
+        return [_plain(name, item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _source(value: object, options: OperandOptions, budget: Budget) -> Source:
+    if isinstance(value, Upload):
+        return value
+    if isinstance(value, bytes):
+        return Upload(value)
+    if isinstance(value, Stored) or (isinstance(value, str) and is_id(value)):
+        options.check_apply("a stored tensor")
+        return Stored(value) if isinstance(value, str) else value
+    if isinstance(value, str | os.PathLike):
+        return _file(Path(os.fsdecode(value)))
+    return to_tensor(value, options, budget)
+
+
+def _file(path: Path) -> Upload:
+    try:
+        with path.open("rb") as file:
+            is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            return Upload(path.absolute() if is_regular else file.read(), path.name)  # A pipe can be read only once.
+    except (OSError, ValueError) as error:
+        raise NotFound(f"cannot read {quote(str(path), 1000)}: {getattr(error, 'strerror', error)}") from None

@@ -1,0 +1,79 @@
+import json
+import socket
+import time
+
+import numpy as np
+import pytest
+
+import tilemul
+
+BUSY = json.dumps({"status": 503, "code": "unavailable", "detail": "the queue is full"}).encode()
+STORED = 201, {}, json.dumps({"id": "0" * 64, "shape": [], "dtype": "int8", "format": "dense", "stored": 1}).encode()
+NO_TENSORS = 200, {}, b'{"items": [], "next": null}'
+
+
+def test_a_busy_server_gets_the_same_binary_body_again_when_it_says(stand_in, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    waits = ["3", "Wed, 21 Oct 2015 07:28:00 GMT", "soon"]
+    server = stand_in(*((503, {"Retry-After": wait}, BUSY) for wait in waits), STORED)
+    with tilemul.Client(server.url) as client:
+        assert client.store(array := np.arange(300_000.0)).id == "0" * 64
+    assert pauses == [3, 0, 1]
+    (body,) = {body for _, _, body in server.seen}
+    assert array.tobytes() in body
+
+
+def test_retries_end(stand_in):
+    server = stand_in(*[(503, {"Retry-After": "0"}, BUSY)] * 3)
+    with tilemul.Client(server.url, retries=2) as client, pytest.raises(tilemul.Error, match="queue is full"):
+        client.tensors()
+    assert len(server.seen) == 3
+
+
+def test_the_key_goes_to_its_address_alone(stand_in, monkeypatch):
+    elsewhere = stand_in(NO_TENSORS)
+    server = stand_in(NO_TENSORS, (307, {"Location": f"{elsewhere.url}/v1/tensors"}, b""), NO_TENSORS)
+    for name in ("http_proxy", "all_proxy"):
+        monkeypatch.setenv(name, elsewhere.url)
+    monkeypatch.setenv("no_proxy", "")
+    with tilemul.Client(server.url, "secret\n") as client:
+        assert client.tensors() == []
+        with pytest.raises(tilemul.Error, match="redirects are not followed"):
+            client.tensors()
+    monkeypatch.setenv("TILEMUL_API_KEY", "another server's")
+    with tilemul.Client(f"localhost:{server.server_port}") as client:
+        client.tensors()
+    assert [headers["Authorization"] for _, headers, _ in server.seen] == ["Bearer secret", "Bearer secret", None]
+    assert not elsewhere.seen
+
+
+def test_listings_follow_their_pages(stand_in):
+    first = json.dumps({"items": [json.loads(STORED[2])], "next": "cursor"}).encode()
+    server = stand_in((200, {}, first), (200, {}, first), NO_TENSORS)
+    with tilemul.Client(f"{server.url}/behind/a/proxy") as client:
+        assert len(client.tensors()) == 2
+    assert server.seen[-1][0] == "/behind/a/proxy/v1/tensors?limit=1000&after=cursor"
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [((200, {}, b"<html>"), "no tilemul server"), ((200, {}, b"{}"), "no tilemul"), ((502, {}, b"<html>"), "502 Bad")],
+)
+def test_some_other_server(stand_in, reply, words):
+    with tilemul.Client(stand_in(reply).url) as client, pytest.raises(tilemul.Error, match=words):
+        client.tiles([1])
+
+
+def test_a_silent_server_and_none():
+    with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for listener, words in ((silent, "sent nothing for 0.05 seconds"), (deaf, "cannot reach")):
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            with tilemul.Client(address, timeout=0.05) as client, pytest.raises(tilemul.Error, match=words):
+                client.tensors()
+
+
+@pytest.mark.parametrize("address", ["", "ftp://127.0.0.1", "http://127.0.0.1:port", "http://127.0.0.1:99999"])
+def test_what_is_no_address(address):
+    with pytest.raises(tilemul.Error, match="not an address"):
+        tilemul.Client(address)
