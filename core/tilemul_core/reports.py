@@ -54,6 +54,21 @@ class Timing(Section):
     total_ms: float = 0
 
 
+class DeviceUse(Section):
+    """The time around a GPU's kernels, none of which is in `kernel_ms` or `prepare_ms`."""
+
+    name: str
+    upload_ms: float
+    upload_bytes: int
+    """Stored tensors that were already on the device add nothing."""
+    download_ms: float
+    download_bytes: int
+    finish_ms: float
+    """On the host: checked integer scaling, and the result's `dtype` and `format`."""
+    resident_bytes: int
+    """What this worker keeps on the device for stored tensors."""
+
+
 class Verification(Section):
     ok: bool
     """Whether every element is within the rounding bound."""
@@ -67,4 +82,5 @@ class Report(Section):
     result: Description | None = None
     kernel: Kernel | None = None
     timing: Timing = Timing()
+    device: DeviceUse | None = None
     verify: Verification | None = None

@@ -8,6 +8,8 @@ from ..reports import Report
 from .base import OperandSpec, Operation
 from .examples import CSR, MATRIX
 
+Device = Literal["cpu", "cuda"]
+
 
 def _real(value: complex) -> complex:
     if isinstance(value, complex):
@@ -24,8 +26,10 @@ class MatmulOptions(Options):
     """Swap the last two dimensions of a."""
     transpose_b: bool = False
     """Swap the last two dimensions of b."""
-    device: Literal["cpu"] = "cpu"
-    """Where the product runs."""
+    device: Device = "cpu"
+    """Where the product runs. cuda needs an NVIDIA GPU and the extra `gpu`."""
+    tf32: bool = False
+    """With device=cuda, let tensor cores cut float32 factors to 11 significant bits. Sums stay float32."""
     aggregate: Literal["sum", "mean", "min", "max"] = "sum"
     """How the products of a row's non-zeros in a combine. A row without any gives 0."""
     top_k: Annotated[Count, Field(ge=1, le=MAX_SIZE)] | None = None

@@ -1,14 +1,15 @@
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from tilemul_core.dtypes import Array
+from tilemul_core.dtypes import DTYPES, Array
+from tilemul_core.errors import InvalidOption
 from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.reports import Kernel
 from tilemul_core.tensor import Tensor
 
 from .. import verify
 from ..context import Context
+from ..gpu.devices import require_gpu
 from ..products.dense_result import dense_result
 from ..products.request import Effort, Request
 from ..products.selected_result import selected_result
@@ -18,18 +19,36 @@ from .base import Operand, Outcome, finished
 
 
 def run(operands: Mapping[str, Operand], options: MatmulOptions, context: Context) -> Outcome:
-    request = Request.of(operands["a"], operands["b"], operands["c"].tensor if "c" in operands else None, options)
+    c = operands.get("c")
+    request = Request.of(operands["a"], operands["b"], None if c is None else c.tensor, options)
+    outcome = _on_gpu(request, c, context) if options.device == "cuda" else _on_cpu(request, context)
+    if options.verify:
+        a, b = request.factors
+        # TF32 has float16's precision.
+        working = DTYPES["float16"] if outcome.sections["kernel"].name.endswith("/tf32") else request.working
+        outcome.sections["verify"] = verify.product(
+            a, b, request.c, options.alpha, options.beta, working, outcome.result, context.budget, options
+        )
+    return outcome
+
+
+def _on_cpu(request: Request, context: Context) -> Outcome:
+    options = request.options
+    if options.tf32:
+        raise InvalidOption("tf32 is a GPU's way to multiply; give device=cuda, or leave tf32 out", "tf32")
     compute = _computation(request, context if options.repeats == 1 else without_progress(context))
     computed, effort = context.measure(compute, options.repeats)
     result = computed if isinstance(computed, Tensor) else Tensor.dense(computed)
+    return Outcome(result, {"kernel": _kernel_report(effort, context.cpu.isa, request, context)})
 
-    sections: dict[str, Any] = {"kernel": _kernel_report(effort, request, context)}
-    if options.verify:
-        a, b = request.factors
-        sections["verify"] = verify.product(
-            a, b, request.c, options.alpha, options.beta, request.working, result, context.budget, options
-        )
-    return Outcome(result, sections)
+
+def _on_gpu(request: Request, c: Operand | None, context: Context) -> Outcome:
+    with context.stopwatch.phase("compile"):
+        require_gpu()
+        from ..gpu.product import multiply  # It imports PyTorch and Triton.
+
+    result, effort, isa, use = multiply(request, c, context)
+    return Outcome(result, {"kernel": _kernel_report(effort, isa, request, context), "device": use})
 
 
 def _computation(request: Request, context: Context) -> Callable[[], tuple[Tensor | Array, Effort]]:
@@ -49,11 +68,11 @@ def _computation(request: Request, context: Context) -> Callable[[], tuple[Tenso
     return converted
 
 
-def _kernel_report(effort: Effort, request: Request, context: Context) -> Kernel:
+def _kernel_report(effort: Effort, isa: str, request: Request, context: Context) -> Kernel:
     seconds = context.stopwatch.kernel_seconds or math.inf
     return Kernel(
         name=effort.name,
-        isa=context.cpu.isa,
+        isa=isa,
         threads=effort.threads,
         layouts=dict(zip("ab", effort.layouts, strict=True)),
         flops=effort.flops,

@@ -1,0 +1,1 @@
+"""Products on NVIDIA GPUs. Only `devices` and `plan` can be imported without the extra `gpu`."""

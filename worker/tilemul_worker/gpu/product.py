@@ -1,0 +1,157 @@
+"""alpha · a @ b + beta · c with device=cuda, from the host's tensors to the host's result."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tilemul_core.dtypes import DTYPES, FLOAT32, INT64, Array, DType, is_half
+from tilemul_core.errors import InvalidOption, TooLarge
+from tilemul_core.reports import DeviceUse
+from tilemul_core.tensor import Tensor
+
+from ..context import Context
+from ..operations.base import Operand, finished
+from ..products.request import Effort, Request
+from ..spmm.epilogue import epilogue, scalar
+from ..spmm.integers import integer_product
+from ..spmm.product import Product
+from . import runtime
+from .dense import DenseProduct
+from .libraries import torch_type
+from .preparation import SparseFactor
+from .session import Session, Work
+from .sparse import SparseProduct
+
+_MAX_SIZE = 2**31 - 256  # Rows and columns are 32 bits wide, in cuBLAS too, and the last panel may overhang.
+
+
+class Computed(NamedTuple):
+    result: Tensor
+    effort: Effort
+    isa: str
+    use: DeviceUse
+
+
+def multiply(request: Request, c: Operand | None, context: Context) -> Computed:
+    """`c` is the request's, with the key under which it may stay on the device."""
+    _check_supported(request)
+    context.budget.check_array(request.result_shape, request.dtype, "the result")
+    with context.stopwatch.phase("compile"):
+        gpu = runtime.open_gpu()
+
+    def compute() -> tuple[Tensor, Effort, Session]:
+        session = Session(gpu, context)
+        return *_result(request, c if request.c else None, session), session
+
+    result, effort, session = gpu.attempt(compute)
+    context.stopwatch.kernel_seconds = session.kernel_seconds
+    return Computed(result, effort, gpu.isa, session.report())
+
+
+def _check_supported(request: Request) -> None:
+    options = request.options
+    refused = {
+        "aggregate": options.aggregate != "sum",
+        "top_k": options.top_k is not None,
+        "threshold": options.threshold is not None,
+        "exclude_diagonal": options.exclude_diagonal,
+    }
+    for name, is_given in refused.items():
+        if is_given:
+            raise InvalidOption(f"device=cuda has no kernel for {name}={getattr(options, name)}; give device=cpu", name)
+    if request.a.tensor.encoding.is_sparse and request.b.tensor.encoding.is_sparse:
+        raise InvalidOption("device=cuda needs a dense factor; give b_format=dense, or device=cpu", "device")
+    if request.dtype.kind == "c":
+        raise InvalidOption("device=cuda has no kernel for complex numbers; give device=cpu", "device")
+    shape = request.shape
+    size = max(math.prod(shape.a_batch) * shape.rows, shape.inner, math.prod(shape.b_batch) * shape.columns)
+    if shape.dense_flops and size > _MAX_SIZE:
+        raise TooLarge(f"device=cuda takes {_MAX_SIZE:,} rows or columns over all batches, not {size:,}", "device")
+
+
+def _result(request: Request, c: Operand | None, session: Session) -> tuple[Tensor, Effort]:
+    options, shape, budget = request.options, request.shape, session.context.budget
+    is_scaled = False
+    if shape.dense_flops == 0:
+        effort = Effort("empty", (request.a.tensor.format, request.b.tensor.format), 0, 1)
+        array = budget.zeros(shape.result, request.working, "the result")
+    elif request.working == INT64:
+        product = integer_product(_Integers(_factors(request, session), request, session), shape.inner)
+        array, effort = product.run(), Effort(product.name, product.layouts, product.flops, 1)
+    else:
+        (array, effort), is_scaled = _floats(request, c, session), True
+    with session.timed("finish"):
+        if not is_scaled:
+            array = epilogue(request.result_shape, request.working, request.c, options, budget)(array)
+        return finished(Tensor.dense(array), options, budget), effort
+
+
+def _factors(request: Request, session: Session) -> SparseProduct | DenseProduct:
+    swapped = request.b.tensor.encoding.is_sparse
+    if not (swapped or request.a.tensor.encoding.is_sparse):
+        dense = DenseProduct(request, session)
+        if request.working != INT64 or dense.integer_bound() < dense.exact_types()[-1][1]:
+            return dense
+        # cuBLAS has no int64, and among integers it changes nothing to skip zeros.
+    return SparseProduct(SparseFactor(request, swapped, session), swapped, request, session)
+
+
+def _floats(request: Request, c: Operand | None, session: Session) -> tuple[Array, Effort]:
+    options, narrow = request.options, None
+    is_plain = c is None and options.alpha == 1
+    if is_plain and options.dtype and is_half(DTYPES[options.dtype]) and request.working == FLOAT32:
+        narrow = DTYPES[options.dtype]
+    work, names = _factors(request, session).work(request.working, narrow=narrow), []
+    while True:
+        whole = work if is_plain else _scaled(work, request, c, session)
+        session.measure(whole.launch, options.repeats)
+        names.append(work.name)
+        if (again := work.redo()) is None:
+            return session.download(whole.result), Effort("+".join(names), work.layouts, work.flops, 1)
+        work = again
+
+
+def _scaled(work: Work, request: Request, c: Operand | None, session: Session) -> Work:
+    """With the same roundings as on the CPU: each product, then their sum."""
+    options, dtype = request.options, request.dtype
+    alpha = float(scalar("alpha", options.alpha, dtype))
+    beta = 0 if c is None else float(scalar("beta", options.beta, dtype))
+    addend = None if c is None else session.dense(c, dtype)
+    in_place = (dtype, request.result_shape) == (request.working, request.shape.result)
+    result = work.result if in_place else session.empty(request.result_shape, dtype)
+
+    def launch() -> None:
+        work.launch()
+        if not in_place:
+            result.copy_(work.result)
+        if alpha != 1:
+            result.mul_(alpha)
+        if addend is not None:
+            term = addend.to(torch_type(dtype))
+            result.add_(term if beta == 1 else term * beta)
+
+    return replace(work, launch=launch, result=result)
+
+
+@dataclass(frozen=True)
+class _Integers:
+    """Lets the CPU's rule for exact integers choose among products that run on the device."""
+
+    factors: SparseProduct | DenseProduct
+    request: Request
+    session: Session
+
+    def integer_bound(self) -> int:
+        return self.factors.integer_bound()
+
+    def exact_types(self) -> list[tuple[DType, int]]:
+        return self.factors.exact_types()
+
+    def product(self, dtype: DType, absolute: bool = False) -> Product:
+        work = self.factors.work(dtype, absolute)
+
+        def run() -> Array:
+            self.session.measure(work.launch, self.request.options.repeats)
+            return self.session.download(work.result)
+
+        return Product(run, work.name, work.layouts, work.flops, 1)

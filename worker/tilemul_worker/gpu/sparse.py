@@ -1,0 +1,127 @@
+"""Sparse × dense on the two kernels. Dense × sparse is the same product transposed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tilemul_core.dtypes import DTYPES, FLOAT32, INT32, INT64, DType, is_half, largest_magnitude, name_of
+
+from ..operations.base import Operand
+from ..products.request import Request
+from ..spmm.pins import pin_of
+from .layouts import NonZeros, Segments, Tiles
+from .libraries import DeviceArray
+from .plan import ALIGNMENT, UNITS, BlockPlan, Pattern, Unit, block_plan, make_plan, pinned_tile, row_plan
+from .preparation import SparseFactor
+from .session import Session, Work
+from .staging import Form, Staged
+
+_INT8 = DTYPES["int8"]
+
+
+@dataclass(frozen=True)
+class SparseProduct:
+    sparse: SparseFactor
+    swapped: bool
+    request: Request
+    session: Session
+
+    @property
+    def _dense(self) -> Operand:
+        return self.request.a if self.swapped else self.request.b
+
+    def integer_bound(self) -> int:
+        return self.sparse.rows().weight * largest_magnitude(self._dense.tensor.values)
+
+    def exact_types(self) -> list[tuple[DType, int]]:
+        return [(INT32, 2**31), (INT64, 2**63)]
+
+    def work(self, total: DType, absolute: bool = False, narrow: DType | None = None) -> Work:
+        """Sums are made in `total`. The result may come in the type `narrow`, if every value fits that."""
+        sparse, unit, columns = self.sparse, None if absolute else self._unit(total), self.sparse.shape.folded[2]
+        encoding = sparse.tensor.encoding
+        if not sparse.operand.pinned:
+            plan = make_plan(sparse.pattern(), sparse.tiling, columns, self._gathered(total).itemsize, unit)
+            if isinstance(plan, BlockPlan):
+                return self._by_blocks(plan, False, narrow or total)
+        elif unit and encoding.is_sparse and pin_of(encoding).block_rows:
+            tile = pinned_tile(unit, (encoding.block_shape[-2], encoding.block_shape[-1]))
+            plan = block_plan(unit, tile, sparse.tiling(*tile, keep_zeros=True), sparse.shape.folded[0], columns)
+            return self._by_blocks(plan, True, narrow or total)
+        return self._by_rows(total, absolute)
+
+    def _unit(self, total: DType) -> Unit | None:
+        dense = self._dense.tensor
+        if total == INT32:
+            ranges = *self.sparse.rows().value_range, dense.values.min(), dense.values.max()
+            return UNITS["int8"] if min(map(int, ranges)) >= -128 and max(map(int, ranges)) <= 127 else None
+        if total == FLOAT32 and is_half(dense.dtype) and dense.dtype == self.sparse.tensor.dtype:
+            return UNITS[name_of(dense.dtype)]
+        return UNITS.get("tf32" if total == FLOAT32 and self.request.options.tf32 else name_of(total))
+
+    def _gathered(self, total: DType) -> DType:
+        """The type in which the row kernel reads the dense operand."""
+        dtype = self._dense.tensor.dtype
+        return dtype if (total == FLOAT32 and is_half(dtype)) or (total, dtype) == (INT32, _INT8) else total
+
+    def _by_blocks(self, plan: BlockPlan, keep_zeros: bool, stored: DType) -> Work:
+        sparse, session, unit = self.sparse, self.session, plan.unit
+        tiles = sparse.on_device(
+            ("tiles", plan.height, plan.depth, unit.factor, keep_zeros),
+            lambda: Tiles.of(sparse.rows(keep_zeros).csr, plan, session),
+        )
+        factor = DTYPES[unit.factor]
+        x = self._operand(Form(factor, unit.needs_column_major or (self.swapped and is_half(factor))))
+        result, out = self._result(Form(stored, column_major=self.swapped))
+        spoiled = session.empty([1], INT32).zero_()
+
+        def launch() -> None:
+            x.fill()
+            tiles.multiply(plan, x.matrix, out.matrix, spoiled)
+            out.drain()
+
+        tile = (plan.depth, plan.height) if sparse.transposed else (plan.height, plan.depth)
+        name = "block/tf32" if unit.precision == "tf32" else "block"
+        work = self._work(launch, result, name, "bsr:{}x{}".format(*tile), sparse.pattern(keep_zeros))
+        return replace(work, redo=lambda: self._by_rows(DTYPES[unit.total], False) if spoiled.item() else None)
+
+    def _by_rows(self, total: DType, absolute: bool) -> Work:
+        sparse, session, gathered = self.sparse, self.session, self._gathered(total)
+        rows, _, columns = sparse.shape.folded
+        plan = row_plan(sparse.pattern(), columns, gathered.itemsize)
+        non_zeros = sparse.on_device(
+            ("non-zeros", total, absolute), lambda: NonZeros.of(sparse.rows().csr, total, absolute, session)
+        )
+        segments = sparse.on_device(plan, lambda: Segments.of(sparse.rows().csr, plan, session))
+        x = self._operand(Form(gathered, aligned=columns >= ALIGNMENT), copy=absolute)
+        result, out = self._result(Form(total, aligned=columns >= ALIGNMENT, spare_rows=segments.height - rows))
+
+        def launch() -> None:
+            x.fill(absolute)
+            segments.multiply(plan, non_zeros, x.matrix, out.matrix)
+            out.drain()
+
+        read_as = "coo" if sparse.tensor.rank == 1 else "csc" if sparse.transposed else "csr"
+        return self._work(launch, result, "row", read_as, sparse.pattern())
+
+    def _operand(self, form: Form, copy: bool = False) -> Staged:
+        shape, options = self.sparse.shape, self.request.options
+        array = self.session.dense(self._dense, form.dtype)
+        if array.ndim > 1 and (not options.transpose_a if self.swapped else options.transpose_b):
+            array = array.mT
+        array = array.view(*shape.b_batch, shape.inner, shape.columns).permute(shape.folding_order)
+        return Staged.of(array, *shape.folded[1:], form, self.session, copy)
+
+    def _result(self, form: Form) -> tuple[DeviceArray, Staged]:
+        shape, given = self.sparse.shape, self.request.shape
+        rows, _, columns = shape.folded
+        sizes = *given.batch, given.rows, given.columns
+        if form.spare_rows and not (given.batch or self.swapped or (form.aligned and columns % ALIGNMENT)):
+            matrix = self.session.empty((rows + form.spare_rows, columns), form.dtype)  # Its top is the result.
+            return matrix[:rows].view(shape.result), Staged(matrix, matrix, None)
+        result = self.session.empty(sizes, form.dtype)
+        folded = (result.mT if self.swapped else result).permute(shape.folding_order)
+        return result.view(shape.result), Staged.of(folded, rows, columns, form, self.session)
+
+    def _work(self, launch: Callable[[], None], result: DeviceArray, name: str, read_as: str, pattern: Pattern) -> Work:
+        layouts = ("dense", read_as) if self.swapped else (read_as, "dense")
+        return Work(launch, result, name, layouts, 2 * pattern.nnz * self.sparse.shape.folded[2])
