@@ -1,6 +1,6 @@
 """Which kernel runs, and in what shape. A cost model reads the pattern; nothing is timed, so results repeat.
 
-The rates are estimates for an H100 from its data sheet, and have not been fitted to measurements.
+The rates are estimates for an H100, and have not been fitted to measurements.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ UNITS = {
     "bfloat16": Unit("bfloat16", "float32", "ieee", (16, 32), _TENSOR_CORE_SUMS, 600e12),
     "int8": Unit("int8", "int32", "ieee", (32, 64), _TENSOR_CORE_SUMS, 1200e12, needs_column_major=True),
     "tf32": Unit("float32", "float32", "tf32", (16,), _TENSOR_CORE_SUMS, 300e12, needs_column_major=True),
-    "float32": Unit("float32", "float32", "ieee", (16,), 64 * 128, 30e12),
+    "float32": Unit("float32", "float32", "ieee", (16,), 64 * 128, 20e12),
     "float64": Unit("float64", "float64", "ieee", (16,), 64 * 64, 25e12),
 }
 
