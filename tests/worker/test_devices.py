@@ -51,7 +51,5 @@ def test_devices_are_what_the_driver_says(monkeypatch):
 
 
 def test_listing_imports_neither_library():
-    script = (
-        "import sys, tilemul_worker.gpu.devices as d; d.list_devices(); print({'torch','triton'} & {*sys.modules})"
-    )
+    script = "import sys, tilemul_worker.gpu.devices as d; d.list_devices(); print({'torch','triton'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
