@@ -45,9 +45,13 @@ def test_direct_paths_agree_with_the_general_one(rng, source, target):
     assert arrays(direct.convert(start, encoding, BUDGET)) == arrays(pack(unpack(start), encoding, BUDGET))
 
 
-@pytest.mark.parametrize("shape", [(3000, 70001), (70001, 100_003)], ids=str)
-def test_scattered_transposes_are_what_scipy_stores(rng, shape):
+@pytest.mark.parametrize("shape", [(3000, 70001), (70001, 100_003), (3000, 600), (3000, 601), (100, 6000)], ids=str)
+def test_large_transposes_are_what_scipy_stores(rng, monkeypatch, shape):
+    monkeypatch.setattr("tilemul_core.direct.transpose._CACHED_BYTES", 0)
     a = sp.random_array(shape, density=3e5 / math.prod(shape), format="csr", dtype="float32", rng=rng)
+    if shape[1] == 600:  # Rows with equal columns, and one that differs only at its end.
+        a = a[np.arange(shape[0]) // 20]
+        a.indices[a.indptr[30] - 1], a.data = 599, rng.random(a.nnz, "float32") + 1
     levels = [LevelArrays(), LevelArrays(a.indptr, a.indices)]
     result, expected = (
         to_format(intake.from_levels(shape, direct.CSR, levels, a.data, BUDGET), "csc", BUDGET),

@@ -7,25 +7,30 @@ first dealt into about a hundred buckets of columns, and each bucket is sorted w
 import numpy as np
 
 from ..budget import Budget
-from ..dtypes import INT64, Array, as_bits
+from ..dtypes import INT64, Array, DType, as_bits
 from ..encoding import Encoding
 from ..levels import LevelArrays, coordinate_type, run_starts
 from ..passes import compiled, prefetch
 from ..tensor import Tensor
 
 _BUCKETS = 128
+_CACHED_BYTES = 12 << 20  # A result this small stays in the L3 cache, where prefetching only costs.
 _SAMPLE = 1 << 14
-_AHEAD = 16  # A cache line of 4-byte items.
+_LINE = 64
+_AHEAD = _LINE // 4  # A cache line of 4-byte items.
+_FAR_AHEAD = 1024
 
 
 def other_way(tensor: Tensor, encoding: Encoding, budget: Budget) -> Tensor:
     outer, inner = (level.size(tensor.shape) for level in encoding.levels)
     source, count = tensor.levels[1], len(tensor.values)
     bounds = budget.zeros([outer + 1], INT64, f"the positions of {encoding}")
-    rows, values = np.empty(count, coordinate_type(inner)), np.empty_like(tensor.values)
+    rows, values = _allocated(count, coordinate_type(inner), tensor.dtype)
     old, bits = (source.positions, source.coordinates, as_bits(tensor.values)), as_bits(values)
     spare_bits = 8 * rows.itemsize - (inner - 1).bit_length()
-    shift = min((outer // _BUCKETS).bit_length(), spare_bits) if _is_scattered(source.coordinates) else 0
+    is_small = rows.nbytes + values.nbytes <= _CACHED_BYTES
+    touched = 0 if is_small else _columns_touched(source.coordinates)
+    shift = min((outer // _BUCKETS).bit_length(), spare_bits) if touched > 2 * _SAMPLE else 0
     # Each cursor starts where its bucket does, and so ends where the next one starts.
     cursors = np.zeros(-(-outer >> shift), coordinate_type(count + 1))
     _count(source.coordinates, shift, cursors)
@@ -34,17 +39,28 @@ def other_way(tensor: Tensor, encoding: Encoding, budget: Budget) -> Tensor:
         _deal(*old, shift, cursors, tags, bits)
         _sort_buckets(cursors, shift, tags, bits, np.empty(room, tags.dtype), np.empty(room, bits.dtype), bounds)
     else:
-        _scatter(*old, cursors, rows, bits)
+        if touched * count <= 8 * _SAMPLE * outer:  # The stretch's columns hold little else.
+            _scatter_near(*old, not is_small, cursors, rows, bits)
+        else:
+            _scatter(*old, cursors, rows, bits)
         bounds[1:] = cursors
     return Tensor.of(tensor.shape, encoding, [LevelArrays(), LevelArrays(bounds, rows)], values)
 
 
-def _is_scattered(columns: Array) -> bool:
-    """Whether a stretch of a large matrix touches many separate runs of columns."""
-    if len(columns) < 16 * _SAMPLE:
-        return False
-    runs = np.sort(columns[len(columns) // 2 :][:_SAMPLE] >> 3)
-    return bool(np.count_nonzero(run_starts(runs)) > _SAMPLE // 4)
+def _allocated(count: int, *dtypes: DType) -> list[Array]:
+    """In one piece, which gets huge pages sooner. Each starts on a cache line, so a block's column touches fewer."""
+    lines = [-(-count * dtype.itemsize // _LINE) for dtype in dtypes]
+    raw, arrays = np.empty((sum(lines) + 1) * _LINE, np.uint8), []
+    start = -raw.ctypes.data % _LINE
+    for dtype, length in zip(dtypes, lines, strict=True):
+        arrays.append(np.ndarray(count, dtype, raw, start))
+        start += length * _LINE
+    return arrays
+
+
+def _columns_touched(columns: Array) -> int:
+    """By a stretch of the matrix, in whole runs of 8."""
+    return 8 * int(np.count_nonzero(run_starts(np.sort(columns[len(columns) // 2 :][:_SAMPLE] >> 3))))
 
 
 @compiled
@@ -58,6 +74,37 @@ def _count(columns: Array, shift: int, cursors: Array) -> None:
     for p in range(len(columns)):
         cursors[np.uint64(columns[p]) >> np.uint64(shift)] += 1
     _counts_to_starts(cursors, 0)
+
+
+@compiled
+def _scatter_near(
+    bounds: Array, columns: Array, values: Array, is_banded: bool, cursors: Array, rows: Array, moved: Array
+) -> None:
+    """For a result that fits the cache, or that fills from front to back as a band's does."""
+    one, two = np.uint64(1), np.uint64(2)
+    for row in range(len(bounds) - 1):
+        p, end = np.uint64(bounds[row]), np.uint64(bounds[row + 1])
+        if is_banded and p < end:
+            front = cursors[np.uint64(columns[end - one])] + _FAR_AHEAD
+            for q in range(front, front + np.int64(end - p), _AHEAD):
+                prefetch(rows, q)
+                prefetch(moved, q)
+        while p + one < end:  # The columns of a row differ, so both loads may come before the stores.
+            left, right, left_value, right_value = (
+                np.uint64(columns[p]),
+                np.uint64(columns[p + one]),
+                values[p],
+                values[p + one],
+            )
+            q, r = cursors[left], cursors[right]
+            cursors[left], cursors[right] = q + 1, r + 1
+            rows[np.uint64(q)], rows[np.uint64(r)] = row, row
+            moved[np.uint64(q)], moved[np.uint64(r)] = left_value, right_value
+            p += two
+        if p < end:
+            q = cursors[np.uint64(columns[p])]
+            cursors[np.uint64(columns[p])] = q + 1
+            rows[np.uint64(q)], moved[np.uint64(q)] = row, values[p]
 
 
 @compiled
