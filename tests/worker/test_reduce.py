@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oracle import BUDGET, FORMATS, dense, sample, tensor
+from random_encodings import arrays, encodings
 from tilemul_core import intake
-from tilemul_core.convert import is_tidy
+from tilemul_core.convert import convert, is_tidy
 from tilemul_core.dtypes import DTYPES, arithmetic_type, is_integral
-from tilemul_core.errors import DoesNotFit, InvalidOption, ShapeMismatch, TooLarge
-from tilemul_worker.context import Resources
+from tilemul_core.errors import Cancelled, DoesNotFit, InvalidOption, ShapeMismatch, TooLarge
+from tilemul_worker.context import Context, Resources
 from tilemul_worker.jit.compiler import compile_object
 from tilemul_worker.jit.cpu import AVX2, BASELINE, NEON, host_cpu
-from tilemul_worker.reduction.groups import Runs
+from tilemul_worker.reduction.groups import Runs, Scattered
 from tilemul_worker.reduction.kernels import RunKernel, ScatterKernel
 
 OTHER_LEVELS = ["csf", "dcsr", "dcsc", "4:4"]
@@ -69,6 +70,17 @@ def test_any_shape_format_and_window(reduce, op, seed):
     assert_allclose(result, expected, rtol=1e-13)
 
 
+@settings(max_examples=150)
+@given(st.data(), arrays((1, 2, 2, 3), ["int8"]).filter(np.size), st.sampled_from(["sum", "prod", "max", "and"]))
+def test_any_encoding(call, reduce, data, a, op):
+    a = np.where(a == 0, -1, a) if data.draw(st.booleans()) else a
+    a = np.sign(a) if op == "prod" else a
+    stored = convert(tensor(a), data.draw(encodings(a.ndim)), BUDGET)
+    window = data.draw(st.tuples(*[st.sampled_from([1, 2, 3, 6])] * a.ndim))
+    assert_array_equal(reduce(a=stored, op=op, window=window), in_windows(op, a, window))
+    assert_array_equal(dense(call("tiles", a=stored, tile=window)[0]), in_windows("count", a, window))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(reduce, rng, dtype):
     a = sample(rng, (3, 300), 0.9, dtype)
@@ -100,7 +112,7 @@ def test_large_dense_windows(reduce, rng, window):
 
 @pytest.mark.parametrize("cpu", [AVX2, NEON, BASELINE], ids=lambda cpu: cpu.isa)
 def test_the_kernels_compile_for_other_cpus(cpu):
-    for kernel in (RunKernel("max", "float32"), RunKernel("sum", "uint8"), ScatterKernel("sum", "float64", 32)):
+    for kernel in (RunKernel("max", "float32"), RunKernel("sum", "uint8"), ScatterKernel("sum", "float64", 32, 2)):
         assert compile_object(kernel, cpu)
 
 
@@ -205,6 +217,28 @@ def test_same_bits_on_any_number_of_threads(call, rng):
     results = [call("reduce", a=a, window="3x999", threads=threads, repeats=2, stats=False) for threads in (1, 3)]
     assert [report.kernel.threads for _, report in results] == [1, 3]
     assert results[0][0].values.tobytes() == results[1][0].values.tobytes()
+
+
+def test_one_long_run_is_shared_and_keeps_its_bits(call, rng):
+    a = tensor(rng.random(2_200_000))
+    results = [call("reduce", a=a, threads=threads, stats=False) for threads in (1, 2)]
+    assert [report.kernel.threads for _, report in results] == [1, 2]
+    assert results[0][0].values == results[1][0].values == pytest.approx(a.values.sum(), rel=1e-14)
+
+
+@pytest.mark.parametrize("groups", [Runs(np.arange(0, 1201, 3)), Scattered(np.arange(400) % 2, 2, 3)], ids=type)
+def test_long_reductions_go_in_steps_and_can_be_cancelled(resources, monkeypatch, groups):
+    values = np.arange(1200.0)
+    expected = groups.fold("sum", values, Context(resources))
+    for name in ("_VALUES_PER_THREAD", "_VALUES_PER_CHECKPOINT"):
+        monkeypatch.setattr(f"tilemul_worker.reduction.groups.{name}", 100)
+    assert_array_equal(groups.fold("sum", values, Context(resources)), expected)
+    with pytest.raises(Cancelled):
+        groups.fold("sum", values, Context(resources, is_cancelled=lambda: True))
+
+
+def test_a_sum_that_fits_does_not_overflow_on_the_way(reduce):
+    assert reduce(a=[1e308, -1e308, 1e308]) == 1e308
 
 
 def test_axes_as_text(reduce):

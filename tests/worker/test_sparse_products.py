@@ -329,3 +329,17 @@ def test_verify_tells_right_from_wrong(format, dtype, options, right, wrong):
     for row in [right, *wrong]:
         result = tensor(np.array([row], dtype), "csr")
         assert verify.product(a, b, None, 1, 1, a.dtype, result, BUDGET, MatmulOptions(**options)).ok == (row is right)
+
+
+def test_each_repeat_of_an_empty_product_starts_from_zero(call):
+    assert_array_equal(dense(call("matmul", a=np.zeros((2, 0)), b=np.zeros(0), c=[1.0, 2.0], repeats=3)[0]), [1, 2])
+
+
+@pytest.mark.parametrize(("c_shape", "c_dtype"), [((30, 20), "int64"), ((30, 20), "complex64"), ((20,), "float32")])
+@pytest.mark.parametrize("alpha", [1, -2])
+def test_a_sparse_c_is_merged_into_the_rows(call, rng, c_shape, c_dtype, alpha):
+    a, b, c = sample(rng, (30, 9), 0.2, "int8"), sample(rng, (9, 20), 0.2, "int8"), sample(rng, c_shape, 0.3, c_dtype)
+    operands = {name: tensor(array, "coo") for name, array in zip("abc", (a, b, c), strict=True)}
+    result, _ = call("matmul", alpha=alpha, beta=2, repeats=2, **operands)
+    assert_array_equal(dense(result), alpha * a.astype("int64") @ b + 2 * c, strict=True)
+    assert (result.format, result.values.all()) == ("csr", True)

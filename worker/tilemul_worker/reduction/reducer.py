@@ -122,13 +122,17 @@ class Reducer:
             return totals if zeros is None else np.where(zeros, 0, totals)
 
         if values.dtype.kind == "c" and op == "sum":
-            parts = [fold(np.ascontiguousarray(part)) for part in (values.real, values.imag)]
+            parts = [self._total(op, groups, part.copy(), None, context) for part in (values.real, values.imag)]
             return np.column_stack(parts).view(np.complex128).reshape(-1)
         totals = fold(values)
+        if op == "sum" and values.dtype == FLOAT64 and not (is_finite := np.isfinite(totals)).all():
+            # In the kernels' order a partial sum may have overflowed, though the total fits.
+            return np.where(is_finite, totals, fold(values * 2.0**-64) * 2.0**64)
         if not is_integral(values.dtype):
             return totals
         if op == "sum" and len(values) * (2**32 if values.itemsize < 8 else largest_magnitude(values)) < 2**63:
             return totals
+        context.budget.check_scratch(len(values) * FLOAT64.itemsize, values.nbytes, "the check for overflow")
         # The wrapped total is right modulo 2**64, so it is right if it lies near an estimate. That is NaN only where
         # a zero met an overflow, and there the wrapped product is zero too.
         totals, estimates = totals.view(_UINT64 if self.working == _UINT64 else INT64), fold(values.astype(FLOAT64))

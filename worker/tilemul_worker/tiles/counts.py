@@ -1,7 +1,7 @@
 """The non-zeros in each tile. The cost follows what is stored, never the size of the grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from tilemul_core import direct
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert
 from tilemul_core.dtypes import INT64, Array, nonzero_mask
-from tilemul_core.entries import Entries, pieces, sort_order
+from tilemul_core.entries import PIECE, Entries, sort_order
 from tilemul_core.errors import TooLarge
 from tilemul_core.levels import coordinate_type
 from tilemul_core.passes import compiled
@@ -58,14 +58,14 @@ def _tile_bytes(grid: tuple[int, ...]) -> int:
 
 
 def _room(tensor: Tensor, grid: tuple[int, ...], budget: Budget) -> int:
-    """How many tiles may be listed. A tensor that fits has room for its statistics, even with a tile for each entry."""
-    return max(budget.max_bytes, 4 * tensor.nbytes * tensor.encoding.is_sparse) // _tile_bytes(grid)
+    """How many tiles may be listed. One for each stored coordinate is always allowed, so statistics seldom fail."""
+    return max([budget.max_bytes // _tile_bytes(grid), *(len(arrays.coordinates) for arrays in tensor.levels)])
 
 
 def _check_room(tiles: int, tensor: Tensor, grid: tuple[int, ...], budget: Budget) -> None:
     if tiles > _room(tensor, grid, budget):
         raise TooLarge(
-            f"the counts of {tiles:,} tiles would take {tiles * _tile_bytes(grid):,} bytes, over the limit of "
+            f"the counts of at least {tiles:,} tiles would take {tiles * _tile_bytes(grid):,} bytes, over the limit of "
             f"{budget.max_bytes:,} (--max-tensor-bytes); give a larger tile",
             "tile",
         )
@@ -91,32 +91,47 @@ def _count_csr(csr: Tensor, tile: tuple[int, ...], grid: tuple[int, ...], budget
     return Entries(grid, (*outer, columns), counts.astype(INT64))
 
 
-def _tiles_of(nonzeros: Entries, tile: tuple[int, ...]) -> list[Array]:
-    return [
-        (axis.astype(INT64) if step >= 2**31 else axis) // step
-        for axis, step in zip(nonzeros.indices, tile, strict=True)
-    ]
+def _partial_counts(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...]) -> Iterator[Entries]:
+    """Piece by piece, the non-zeros in each stretch of values that must lie in one tile, such as a block."""
+    width = 1
+    for level in reversed(tensor.encoding.levels):
+        size, is_whole = level.size(tensor.shape), grid[level.dimension] == 1
+        if not (len(tensor.values) and level.type.is_full and (is_whole or level.stride == 1)):
+            break
+        width *= (part := size if is_whole else math.gcd(size, tile[level.dimension]))
+        if part < size:
+            break
+    step = width * max(1, min(PIECE, 32 * PIECE // width))
+    for start in range(0, max(len(tensor.values), 1), step):
+        mask = nonzero_mask(tensor.values[start : start + step])
+        counts = mask if width == 1 else np.einsum("ij->i", mask.view(np.uint8).reshape(-1, width), dtype=INT64)
+        (found,) = counts.nonzero()
+        indices = (
+            ((axis.astype(INT64) if side >= 2**31 else axis) // side).astype(coordinate_type(size), copy=False)
+            for axis, side, size in zip(tensor.indices_at(found * width + start), tile, grid, strict=True)
+        )
+        yield Entries(grid, tuple(indices), counts[found].astype(INT64, copy=False))
 
 
 def _count_in_a_table(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...]) -> Entries:
     table = np.zeros(math.prod(grid), INT64)
-    for nonzeros in pieces(tensor):
-        numbers = np.zeros(len(nonzeros.values), INT64)
-        for axis, size in zip(_tiles_of(nonzeros, tile), grid, strict=True):
+    for counts in _partial_counts(tensor, tile, grid):
+        numbers = np.zeros(len(counts.values), INT64)
+        for axis, size in zip(counts.indices, grid, strict=True):
             numbers *= size
             numbers += axis
-        np.add.at(table, numbers, 1)
+        np.add.at(table, numbers, counts.values)
     numbers = np.flatnonzero(table)
     return _numbered_tiles(numbers, table[numbers], grid)
 
 
 def _count_by_sorting(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...], budget: Budget) -> Entries:
     """Piece by piece, since the non-zeros of blocks would take far more memory as a list than their tiles do."""
+    if len(tensor.values) > _room(tensor, grid, budget):
+        _check_room(int(np.count_nonzero(nonzero_mask(tensor.values))) // math.prod(tile), tensor, grid, budget)
     parts, listed = [], 0
-    for nonzeros in pieces(tensor):
-        tiles = zip(_tiles_of(nonzeros, tile), grid, strict=True)
-        indices = tuple(axis.astype(coordinate_type(size), copy=False) for axis, size in tiles)
-        parts.append(_summed(Entries(grid, indices, np.ones(len(nonzeros.values), INT64))))
+    for counts in _partial_counts(tensor, tile, grid):
+        parts.append(_summed(counts))
         _check_room(listed := listed + len(parts[-1].values), tensor, grid, budget)
     return parts[0] if len(parts) == 1 else _summed(joined(parts))
 
