@@ -86,7 +86,7 @@ def race(name, pattern, columns, dtype, tile, options):
         session.kernel_seconds = 0
         try:
             session.measure(launch, options.repeats)
-        except RuntimeError as error:
+        except Exception as error:  # Triton has error classes of its own.
             print(f"{name}: {peer} failed: {error}", file=sys.stderr)
             cells[peer] = "failed"
             continue
