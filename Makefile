@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint soak
+.PHONY: install run test lint soak bench
 
 install: .venv/installed
 
@@ -24,3 +24,10 @@ lint: install
 
 soak: install
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+.venv/bench-installed: .venv/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	touch $@
+
+bench: .venv/bench-installed
+	env -u OPENBLAS_CORETYPE $(BIN)/python -m benchmarks.spmm $(ARGS)
