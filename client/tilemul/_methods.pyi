@@ -101,7 +101,8 @@ class Methods:
         beta: int | float | complex = 1,
         transpose_a: bool = False,
         transpose_b: bool = False,
-        device: Literal["cpu"] = "cpu",
+        device: Literal["cpu", "cuda"] = "cpu",
+        tf32: bool = False,
         aggregate: Literal["sum", "mean", "min", "max"] = "sum",
         top_k: int | None = None,
         threshold: int | float | complex | None = None,
@@ -119,7 +120,8 @@ class Methods:
             beta: Scales c. With 0, c is not read.
             transpose_a: Swap the last two dimensions of a.
             transpose_b: Swap the last two dimensions of b.
-            device: Where the product runs.
+            device: Where the product runs. cuda needs an NVIDIA GPU and the extra `gpu`.
+            tf32: With device=cuda, let tensor cores cut float32 factors to 11 significant bits. Sums stay float32.
             aggregate: How the products of a row's non-zeros in a combine. A row without any gives 0.
             top_k: Keep the largest non-zeros of each row of the result. Ties go to the lower column.
             threshold: Keep the non-zeros of the result that are at least this large.

@@ -1,17 +1,11 @@
 """The `tilemul` command."""
 
-import typer
-
-from .commands.serve import serve
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(serve)
-
-
-@app.callback()
-def commands() -> None:
-    """Multiply sparse tensors, and see how their zeros fall into tiles."""
+import sys
 
 
 def main() -> None:
-    app()
+    try:
+        from .commands.app import run  # Here, since a child of multiprocessing imports its parent's script again.
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(run(sys.argv[1:]))

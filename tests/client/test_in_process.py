@@ -13,7 +13,7 @@ import tilemul
 
 GUEST = """
 import gc, os, sys, threading
-import tilemul
+import tilemul, tilemul.cli
 assert not {"numpy", "pydantic", "typer"} & set(sys.modules)
 tilemul.Client
 assert not {"numba", "llvmlite", "httpx", "fastapi", "tilemul_service", "torch"} & set(sys.modules)

@@ -1,0 +1,104 @@
+"""`tilemul jobs`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._jobs import awaited, fetched
+from .._transport import JobStatus
+from . import answers
+from .outputs import Output
+from .parameters import DEFAULT_URL, FILE_HELP, ApiKey, AsJson, Server, connected, pass_on
+from .terminal import Cell, lines, note, out, plain, print_json, print_table, table
+
+app = typer.Typer(help="List, wait for and cancel the jobs on a server. An operation's --job starts one.")
+Id = Annotated[str, typer.Argument(metavar="ID", help="The job's.")]
+_STYLES = {"running": "cyan", "done": "green", "failed": "red", "cancelled": "yellow"}
+
+
+@app.callback(invoke_without_command=True)
+def by_default(
+    context: typer.Context, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False
+) -> None:
+    if context.invoked_subcommand is None:
+        list_all(url, api_key, as_json)
+    pass_on(context)
+
+
+@app.command("list")
+def list_all(url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+    """List the jobs, oldest first. This is the default."""
+    with connected(url, api_key) as (transport, _):
+        jobs = list(transport.jobs())
+    if as_json:
+        print_json([_json(job) for job in jobs])
+    elif jobs:
+        _print(jobs)
+    else:
+        note("there are no jobs")
+
+
+@app.command()
+def show(id: Id, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+    """Show how far a job has come."""
+    with connected(url, api_key) as (transport, _):
+        status = transport.job(id)
+    _show(status, as_json)
+
+
+@app.command()
+def wait(
+    id: Id,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=FILE_HELP)] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop waiting; the job goes on.")] = None,
+    url: Server = DEFAULT_URL,
+    api_key: ApiKey = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait for a job, and print its report."""
+    file = None if output is None else Output(output)
+    with connected(url, api_key) as (transport, on_progress):
+        answered = awaited(transport, transport.job(id), timeout, lambda status: on_progress("work", status.progress))
+        tensors = None if file is None else fetched(transport, answered, file.format(None))
+    if file is not None and tensors is not None:
+        file.write(tensors)
+    answers.show(answered, as_json, is_saved=True)
+
+
+@app.command()
+def cancel(id: Id, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+    """Cancel a job, unless it has ended."""
+    with connected(url, api_key) as (transport, _):
+        status = transport.cancel(id)
+    _show(status, as_json)
+
+
+def show_started(status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        print_json(_json(status))
+    else:
+        out.print(plain(status.id))
+
+
+def _show(status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        print_json(_json(status))
+        return
+    _print([status])
+    if status.error is not None:
+        out.print(lines(str(status.error["detail"])), soft_wrap=True)
+
+
+def _print(jobs: list[JobStatus]) -> None:
+    def row(job: JobStatus) -> list[Cell]:
+        state = f"{job.state} {job.progress:.0%}" if job.state == "running" else job.state
+        created = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.created))
+        return [job.id, job.operation, plain(state, _STYLES.get(job.state, "")), created]
+
+    print_table(table(["id", "operation", "state", "submitted"], map(row, jobs)))
+
+
+def _json(status: JobStatus) -> dict[str, Any]:
+    return {name: value for name, value in vars(status).items() if name != "answers"}

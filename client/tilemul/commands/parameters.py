@@ -1,0 +1,127 @@
+"""The parameters that commands share, and those that follow from an operation's declaration."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from rich.markup import escape
+
+from tilemul_core.files import json_text
+from tilemul_core.files.upload import Upload
+from tilemul_core.operations.base import Operation
+from tilemul_core.options import Options
+
+from .._signatures import Option, options_of
+from .._transport import Progress, Transport, connect
+from .outputs import KINDS
+from .terminal import progress_bar
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+WHERE, OUTPUT = "Where it runs", "Output"
+OPERAND_HELP = "An operand is a file, - for standard input, a stored tensor's id, or JSON."
+FILE_HELP = f"The file for the result: {', '.join(KINDS)}."
+
+Server = Annotated[str, typer.Option(envvar="TILEMUL_URL", metavar="URL", help="The server.", rich_help_panel=WHERE)]
+ApiKey = Annotated[
+    str | None,
+    typer.Option(envvar="TILEMUL_API_KEY", metavar="KEY", help="The server's key.", rich_help_panel=WHERE),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.", rich_help_panel=OUTPUT)]
+
+
+@contextmanager
+def connected(url: str | None, api_key: str | None, **settings: Any) -> Iterator[tuple[Transport, Progress]]:
+    """With a progress bar, so print only after it."""
+    with progress_bar() as on_progress, closing(connect(url, api_key, on_progress, **settings)) as transport:
+        yield transport, on_progress
+
+
+def operand(text: str) -> Any:
+    """Paths and ids pass as they are, since the client knows them."""
+    if text == "-":
+        return Upload(sys.stdin.buffer.read())
+    is_json = text.lstrip()[:1] in ("[", "{") or text.replace(".", "", 1).removeprefix("-").isdecimal()
+    if is_json and len(text) != 64 * text.isdecimal() and not _exists(text):
+        value = json_text.parse(text)
+        return value if isinstance(value, dict) else {"data": value}
+    return text
+
+
+def _exists(text: str) -> bool:
+    try:
+        return Path(text).exists()
+    except OSError:  # Too long for a name.
+        return False
+
+
+def parameter(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def declare(command: Callable[..., None], operation: Operation, *leading: inspect.Parameter) -> None:
+    """Give a command the operation's operands and options, where it does not name them itself, in place of **fields."""
+    own = [each for each in inspect.signature(command).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    operands = [
+        parameter(
+            spec.name,
+            Annotated[str | None, typer.Argument(help=escape(spec.description), metavar=spec.name.upper())],
+            ... if spec.required else None,
+        )
+        for spec in operation.operands
+    ]
+    options = [_option(each, operation) for each in options_of(operation) if each.name not in {p.name for p in own}]
+    command.__signature__ = inspect.Signature([*leading, *operands, *options, *own])  # type: ignore[attr-defined]
+
+
+def _option(option: Option, operation: Operation) -> inspect.Parameter:
+    """Values stay text, which the declaration checks just as it does a query's."""
+    name, field, owner = option
+    flag, panel = f"--{name.replace('_', '-')}", "Options of every operation" if name in Options.model_fields else None
+    if owner is not None:  # The other operands' are alike, and would bury the rest.
+        others = ", ".join(f"--{spec.name}-…" for spec in operation.operands[1:])
+        panel = f"Reading {owner.upper()}" + f" (likewise {others})" * bool(others)
+    details: dict[str, Any] = {
+        "rich_help_panel": panel,
+        "hidden": owner not in (None, *(s.name for s in operation.operands[:1])),
+    }
+    help, choices = field.description or "", _choices(field.annotation)
+    if field.annotation is bool:
+        flag = f"{flag}/--no-{flag[2:]}" if field.default else flag
+        return parameter(name, Annotated[bool, typer.Option(flag, help=escape(help), **details)], field.default)
+    if 1 < len(choices) < 10:
+        help += f" One of {', '.join(choices)}."
+    default = "x".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    if default is not None and not field.is_required():
+        help += f" By default {default}."
+    metavar = name.removesuffix("_by").rpartition("_")[2].upper()
+    annotation = Annotated[str | None, typer.Option(flag, help=escape(help), metavar=metavar, **details)]
+    return parameter(name, annotation, None)
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+
+
+def given(operation: Operation, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that the user set, with operands as the client takes them."""
+    declared, names = operation.options.model_fields, [spec.name for spec in operation.operands]
+    return {
+        name: operand(value) if name in names else value
+        for name, value in fields.items()
+        if value is not None and not (name in declared and value is declared[name].default)
+    }
+
+
+def pass_on(context: typer.Context) -> None:
+    """Options that stand before a subcommand count for it too, ahead of the environment."""
+    for name, variable in (("url", "TILEMUL_URL"), ("api_key", "TILEMUL_API_KEY")):
+        if context.params[name] is not None:
+            os.environ[variable] = context.params[name]
+    context.default_map = {str(context.invoked_subcommand): {"as_json": context.params["as_json"]}}
