@@ -125,7 +125,7 @@ class Reducer:
             parts = [self._total(op, groups, part.copy(), None, context) for part in (values.real, values.imag)]
             return np.column_stack(parts).view(np.complex128).reshape(-1)
         totals = fold(values)
-        if op == "sum" and values.dtype == FLOAT64 and not (is_finite := np.isfinite(totals)).all():
+        if op == "sum" and values.dtype == FLOAT64 and np.count_nonzero(is_finite := np.isfinite(totals)) < len(totals):
             # In the kernels' order a partial sum may have overflowed, though the total fits.
             return np.where(is_finite, totals, fold(values * 2.0**-64) * 2.0**64)
         if not is_integral(values.dtype):
