@@ -79,3 +79,9 @@ def test_an_empty_array_with_a_huge_shape_is_refused(call):
 )
 def test_verify_does_not_visit_each_batch(call, a, b):
     assert call("matmul", a=a, b=b, verify=True)[1].verify.ok
+
+
+@pytest.mark.parametrize("a", [empty(2**62, 2**62, 2), empty(2**40, 2)], ids=["batches", "rows"])
+def test_a_selection_from_endless_dense_rows_is_refused(call, a):
+    with pytest.raises(TooLarge, match="rows of the result"):
+        call("matmul", a=a, b=np.eye(2), c=[1], top_k=1, format="coo")

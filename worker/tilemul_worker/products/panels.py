@@ -11,6 +11,7 @@ from tilemul_core.convert import convert, to_array, to_dtype
 from tilemul_core.direct import CSR
 from tilemul_core.dtypes import INT64
 from tilemul_core.entries import Entries, pack, unpack
+from tilemul_core.errors import TooLarge
 from tilemul_core.formats import encoding_for
 from tilemul_core.levels import LevelArrays
 from tilemul_core.tensor import Tensor
@@ -42,6 +43,12 @@ class Panels:
         self._options = request.options.model_copy(update={"transpose_a": False, "repeats": 1})
         shape = Request.of(Operand(a), b, request.c, self._options).result_shape
         self._leading, width = shape[:-1], max(1, shape[-1])
+        self.total_rows = math.prod(self._leading)
+        if self.total_rows > context.budget.max_bytes:  # Each is computed, and a dense tensor could have no more.
+            raise TooLarge(
+                f"with a dense operand, all {self.total_rows:,} rows of the result would be computed, which is over "
+                f"the limit of {context.budget.max_bytes:,} (--max-tensor-bytes); give every operand a sparse format"
+            )
         elements = min(max(_ELEMENTS, _MIN_ROWS * width), _MAX_ELEMENTS, context.budget.max_bytes // _BYTES_PER_ELEMENT)
         self._height = max(1, elements // width)
 
@@ -57,7 +64,6 @@ class Panels:
         self._b: Callable[[Box], Operand] = lru_cache(1)(
             lambda batch: whole_b if math.prod(b.tensor.shape[:-2]) == 1 else Operand(b_part(batch), pinned=b.pinned)
         )
-        self.total_rows = math.prod(self._leading)
 
     def __iter__(self) -> Iterator[tuple[range, Request]]:
         """Each panel's numbers among `rows`, and its product."""
