@@ -2,10 +2,11 @@
 
 import json
 from functools import cache
+from types import GenericAlias
 from typing import Any, get_args
 
 from fastapi import FastAPI
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 from tilemul_core.dtypes import DTypeName
 from tilemul_core.files import media
@@ -69,8 +70,22 @@ _SCHEMAS = {
 
 
 @cache
-def _reply_model(report: type[Report]) -> type[BaseModel]:
-    return create_model(report.__name__.replace("Report", "Reply"), result=(Any, ...), report=(report, ...))
+def _reply_model(report: type[Report], extras: tuple[str, ...]) -> type[BaseModel]:
+    tensors: dict[str, Any] = dict.fromkeys(("result", *extras), (Any, ...))
+    return create_model(report.__name__.replace("Report", "Reply"), **tensors, report=(report, ...))
+
+
+@cache
+def or_members(reply: type[BaseModel]) -> Any:
+    """A reply, or the many that a glob in a_member gives."""
+    by_name: Any = GenericAlias(dict, (str, reply))
+    members = create_model(
+        f"{reply.__name__}ByMember",
+        __doc__="When a_member is a glob.",
+        members=(by_name, ...),
+        skipped=(dict[str, str], Field({}, description="Vectors that matched where a matrix is needed, and why.")),
+    )
+    return reply | members
 
 
 ERROR_RESPONSES: dict[int | str, Schema] = {
@@ -80,9 +95,13 @@ ERROR_RESPONSES: dict[int | str, Schema] = {
 
 def responses_of(operation: Operation) -> dict[int | str, Schema]:
     header = {"description": "The report, unless the body is JSON.", "schema": {"type": "string"}}
+    reply = _reply_model(operation.report, operation.extras)
+    model = or_members(reply) if operation.takes_globs else reply
+    if not operation.has_result:
+        return {200: {"model": model, "description": "The report. The result is null."}}
     return {
         200: {
-            "model": _reply_model(operation.report),
+            "model": model,
             "description": "\n".join(f"- `{name}`: {meaning}" for name, meaning in media.MEDIA_TYPES.items()),
             "content": {name: {"schema": _FILE} for name in media.MEDIA_TYPES if name != media.JSON},
             "headers": {REPORT_HEADER: header},
@@ -146,7 +165,9 @@ def install(app: FastAPI, needs_key: bool) -> None:
         components["schemas"] |= _SCHEMAS | {"Problem": problems.Problem.model_json_schema()}
         for name, schema in components["schemas"].items():
             if name.endswith("Reply"):
-                schema["properties"]["result"] = {"anyOf": [_ref("Tensor"), {"type": "null"}]}
+                properties = schema["properties"]
+                properties |= {name: _ref("Tensor") for name in properties if name != "report"}
+                properties["result"] = {"anyOf": [_ref("Tensor"), {"type": "null"}]}
         if needs_key:
             components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
             document["security"] = [{"key": []}]

@@ -4,26 +4,27 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tilemul_core.errors import blame
+from tilemul_core.errors import NotAcceptable, blame
 from tilemul_core.files import media, stored
 from tilemul_core.files.upload import Upload
 from tilemul_core.operations import OPERATIONS
 from tilemul_core.operations.base import Arguments
 from tilemul_core.options import Options
-from tilemul_core.reports import Description, Report
+from tilemul_core.reports import Description, Report, Timing
 from tilemul_core.tensor import Tensor
 
 from .allowance import Allowance, ReservingBudget
 from .cache import lookups
 from .context import Context, Resources
-from .execute import execute
+from .execute import perform
 from .folders import Folders
 from .mappings import Mappings
+from .members import Members, matching
 from .memory import Arena
 from .messages import Call, Grant, Reply, Setup, Supervisor, Usage
 from .operands import bind, read_operand
 from .operations.base import Operand
-from .replies import inline_reply
+from .replies import inline_reply, joined_reply
 from .stopwatch import Stopwatch
 from .store import STORE, Store, StoredTensor
 from .tiles.describe import describe
@@ -47,32 +48,17 @@ class Worker:
             for given in (call.body, *call.fields.values()):
                 if isinstance(given, Upload):
                     allowance.add_upload(given)
-            only_stores = call.operation == STORE.name
-            arguments = bind(STORE if only_stores else OPERATIONS[call.operation], call)
-            options = arguments.options
-            if options.threads is not None and options.threads < grant.threads:
-                supervisor.use_threads(options.threads)
-            operands = self._read(call, arguments, allowance)
-        operation = "convert" if only_stores else call.operation
-        result, report = execute(operation, operands, arguments.operand_options, options, context)
-        is_inline = options.output == "inline" and not call.is_job
-        kept: dict[str, Tensor | None] = {} if is_inline else {"result": None if options.output == "none" else result}
-        ids, files = _written(kept, report, options, context, allowance)
-        if files:
-            report = report.model_copy(update={"timing": context.stopwatch.timing()})
-
-        text = report.model_dump_json(exclude_none=True)
-        if is_inline:
-            reply = inline_reply(result, text, call.accept, allowance, grant.inline_bytes)
+            operation = STORE if call.operation == STORE.name else OPERATIONS[call.operation]
+            arguments = bind(operation, call)
+            if (threads := arguments.options.threads) is not None and threads < grant.threads:
+                supervisor.use_threads(threads)
+            members = matching(operation, arguments, context.budget)
+            operands = {} if members else self._read(call, arguments, allowance)
+        if members is None:
+            reply, timing = _reply(call, arguments, operands, context, allowance, grant.inline_bytes)
         else:
-            if only_stores:
-                assert report.result is not None
-                text = StoredTensor(id=ids["result"], **dict(report.result)).model_dump_json(exclude_none=True)
-            else:
-                references = json.dumps({name: {"id": ids[name]} if name in ids else None for name in kept})
-                text = f'{references[:-1]}, "report": {text}}}'
-            reply = Reply(media.JSON, text.encode(), tensors=files, expires=options.output != "stored")
-        usage = Usage(vars(report.timing), dict(lookups), self.resources.cache.nbytes)
+            reply, timing = _reply_for_each(call, arguments, members, context, allowance)
+        usage = Usage(vars(timing), dict(lookups), self.resources.cache.nbytes)
         lookups.clear()
         return reply._replace(usage=usage)
 
@@ -87,6 +73,47 @@ class Worker:
             with blame(name):
                 operands[name] = read_operand(given, arguments.operand_options[name], stored_tensor, budget)
         return operands
+
+
+def _reply(
+    call: Call,
+    arguments: Arguments,
+    operands: Mapping[str, Operand],
+    context: Context,
+    allowance: Allowance,
+    inline_bytes: int,
+) -> tuple[Reply, Timing]:
+    options, only_stores = arguments.options, call.operation == STORE.name
+    operation = "convert" if only_stores else call.operation
+    result, report, extras = perform(operation, operands, arguments.operand_options, options, context)
+    result = None if options.output == "none" else result
+    if options.output != "stored" and not call.is_job:
+        text = report.model_dump_json(exclude_none=True)
+        return inline_reply(result, text, extras, call.accept, allowance, inline_bytes), report.timing
+
+    ids, files = _written({"result": result, **extras}, report, options, context, allowance)
+    report = report.model_copy(update={"timing": context.stopwatch.timing()})
+    if only_stores:
+        assert report.result is not None
+        text = StoredTensor(id=ids["result"], **dict(report.result)).model_dump_json(exclude_none=True)
+    else:
+        references = json.dumps({"result": None} | {name: {"id": identifier} for name, identifier in ids.items()})
+        text = f'{references[:-1]}, "report": {report.model_dump_json(exclude_none=True)}}}'
+    return Reply(media.JSON, text.encode(), tensors=files, expires=options.output != "stored"), report.timing
+
+
+def _reply_for_each(
+    call: Call, arguments: Arguments, members: Members, context: Context, allowance: Allowance
+) -> tuple[Reply, Timing]:
+    sends_results = arguments.options.output == "inline" and not call.is_job and OPERATIONS[call.operation].has_result
+    if sends_results and media.JSON not in call.accept:
+        raise NotAcceptable(f"a glob's reply holds many results; accept {media.JSON}, or name one member")
+    call = call._replace(accept=(media.JSON,))
+    done, skipped = members.each(lambda operands, own: _reply(call, arguments, operands, own, allowance, 0), context)
+    reply = joined_reply({name: reply for name, (reply, _) in done.items()}, skipped, allowance)
+    phases = ("decode_ms", "prepare_ms", "compile_ms", "kernel_ms")
+    sums = {phase: sum(getattr(timing, phase) for _, timing in done.values()) for phase in phases}
+    return reply, context.stopwatch.timing().model_copy(update=sums)
 
 
 def _written(

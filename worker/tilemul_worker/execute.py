@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilemul_core.convert import to_dtype, to_format
 from tilemul_core.dtypes import DTYPES
@@ -16,16 +16,23 @@ from tilemul_core.tensor import Tensor
 
 from .context import Context
 from .jit import timing
-from .operations.base import Operand, Outcome
+from .operations.base import Findings, Operand, Outcome
 from .tiles.describe import describe
 
 _AS_GIVEN = OperandOptions()
 
 
+class Answer(NamedTuple):
+    result: Tensor | None
+    """None for an operation that only reports."""
+    report: Report
+    extras: dict[str, Tensor]
+
+
 @cache
-def implementation(operation: str) -> Callable[[Mapping[str, Operand], Any, Context], Outcome]:
+def implementation(operation: str) -> Callable[[Mapping[str, Operand], Any, Context], Outcome | Findings]:
     """Imported on first use, so that a worker or a command loads only what it runs."""
-    run: Callable[..., Outcome] = importlib.import_module(f"{__package__}.operations.{operation}").run
+    run: Callable[..., Outcome | Findings] = importlib.import_module(f"{__package__}.operations.{operation}").run
     return run
 
 
@@ -36,6 +43,19 @@ def execute(
     options: Options,
     context: Context,
 ) -> tuple[Tensor, Report]:
+    """`perform`, for an operation that has a result, and a caller that has no use for extras."""
+    result, report, _ = perform(operation, operands, operand_options, options, context)
+    assert result is not None
+    return result, report
+
+
+def perform(
+    operation: str,
+    operands: Mapping[str, Operand],
+    operand_options: Mapping[str, OperandOptions],
+    options: Options,
+    context: Context,
+) -> Answer:
     if options.threads is not None and options.threads < context.threads:
         context = replace(context, threads=options.threads)
     keep_zeros = vars(options).get("keep_zeros", False)
@@ -48,13 +68,17 @@ def execute(
             }
         outcome = implementation(operation)(operands, options, context)
         described = {name: describe(operand, options, context) for name, operand in operands.items()}
-        unchanged = [described[name] for name, operand in operands.items() if _is_same(operand.tensor, outcome.result)]
-        result = unchanged[0] if unchanged else describe(Operand(outcome.result), options, context)
+        result, extras = (outcome.result, outcome.extras) if isinstance(outcome, Outcome) else (None, {})
+        description = None
+        if result is not None:
+            unchanged = [described[name] for name, operand in operands.items() if _is_same(operand.tensor, result)]
+            description = unchanged[0] if unchanged else describe(Operand(result), options, context)
     finally:
         timing.stopwatch.reset(token)
-    return outcome.result, OPERATIONS[operation].report(
-        operands=described, result=result, timing=context.stopwatch.timing(), **outcome.sections
+    report = OPERATIONS[operation].report(
+        operands=described, result=description, timing=context.stopwatch.timing(), **outcome.sections
     )
+    return Answer(result, report, extras)
 
 
 def _is_same(one: Tensor, other: Tensor) -> bool:

@@ -34,6 +34,7 @@ STORE = replace(
     operands=(OperandSpec("a", "The tensor to store."),),
     options=StoreOptions,
     examples={"A sparse matrix": {"a": [[1, 0], [0, 2]], "format": "csr", "dtype": "float32"}},
+    takes_globs=True,
 )
 
 

@@ -42,6 +42,11 @@ class Operation:
     """JSON bodies that run, by title."""
     names_its_operands: bool = False
     """Whether a request chooses the operands' names. Such an operation overrides `operands_of`."""
+    has_result: bool = True
+    extras: tuple[str, ...] = ()
+    """The names of the dense tensors that its reply has beside the result."""
+    takes_globs: bool = False
+    """Whether a_member may be a glob, which runs it on each matching tensor of a file."""
 
     def operands_of(self, fields: Mapping[str, Any]) -> tuple[OperandSpec, ...]:
         """The operands that a request with these fields may have."""

@@ -29,4 +29,5 @@ OPERATION = Operation(
     Options,
     TilesReport,
     {"Tiles of 2 × 2": {"a": MATRIX, "tile": [2, 2]}},
+    takes_globs=True,
 )

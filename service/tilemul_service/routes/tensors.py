@@ -35,7 +35,7 @@ def install(app: FastAPI, gateway: Gateway, storage: Storage) -> None:
         status_code=201,
         summary=STORE.summary,
         tags=["tensors"],
-        response_model=StoredTensor,
+        response_model=openapi.or_members(StoredTensor),
         openapi_extra=openapi.request_of(STORE),
     )
     async def store_tensor(request: Request) -> Response:

@@ -28,6 +28,15 @@ class Outcome:
     """In the format and dtype that were asked for."""
     sections: dict[str, Any] = field(default_factory=dict)
     """The report's fields that are particular to the operation."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Dense tensors that the reply carries beside the result."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an operation without a result gives."""
+
+    sections: dict[str, Any]
 
 
 def finished(result: Tensor, options: Options, budget: Budget, keep_zeros: bool = False) -> Tensor:
