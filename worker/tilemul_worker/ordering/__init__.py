@@ -1,0 +1,1 @@
+"""Orders of rows and columns that leave few non-zero tiles."""
