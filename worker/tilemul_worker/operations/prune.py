@@ -33,7 +33,7 @@ def run(operands: Mapping[str, Operand], options: PruneOptions, context: Context
 
     def prune() -> tuple[Tensor, Tensor, float]:
         with blame("a"):
-            budget.check_array(a.values.shape, FLOAT64, "the squares of the values")
+            budget.check_scratch(FLOAT64.itemsize * len(a.values), a.nbytes, "the squares of the values")
             listed = to_format(a, "coo" if a.encoding.is_sparse else "dense", budget)
         energy = energies(listed.values)
         keep = _mask(listed, energy, options)

@@ -1,0 +1,1 @@
+"""Which format multiplies fastest, found by running each."""

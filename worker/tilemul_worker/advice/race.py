@@ -1,0 +1,148 @@
+"""Timing the formats. Each runs a heat alone; those near the best then take turns, so that noise hits them alike."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from tilemul_core.convert import convert
+from tilemul_core.encoding import Encoding
+from tilemul_core.operations.advise import AdviseOptions
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+from ..context import Context
+from ..pruning.groups import summed_axis
+from . import samples
+from .survey import Size, Survey
+from .track import Runner, dense_factor
+
+_TURN_SECONDS = 0.004
+_MIN_REPEATS, _MAX_REPEATS = 3, 200
+_LONG_RUN_SECONDS = 0.1  # One such run is steady enough by itself.
+_STAGE_SECONDS = 0.6
+_FIRST_ROUNDS, _LAST_ROUNDS = 3, 20
+_NEAR, _CLOSE = 3, 1.5  # A format this many times slower than the best is out: after its heat, and the first rounds.
+_PROMISING = 1.5  # A sample that comes this near to the best earns its format a heat on the whole matrix.
+
+
+@dataclass(eq=False)
+class Entrant:
+    format: str | None
+    """None for the service's own layout."""
+    size: Size
+    runner: Runner | None
+    """None once it is out."""
+    scale: float | None = None
+    """The whole's time over the sample's, if it runs on one."""
+    layout: str = ""
+    turns: list[float] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        """Noise only ever adds time, so the lower quartile of the turns counts."""
+        return sorted(self.turns)[(len(self.turns) - 1) // 4] * (self.scale or 1)
+
+
+class Race:
+    def __init__(self, a: Tensor, survey: Survey, options: AdviseOptions, context: Context) -> None:
+        self._a, self._survey, self._options, self._context = a, survey, options, context
+        self._x = dense_factor(self._inner(a), a.dtype, options, context)
+        self.entrants: list[Entrant] = []
+        self.checks: list[Verification] = []
+
+    @property
+    def ranked(self) -> list[Entrant]:
+        """The pinned formats, fastest first."""
+        return sorted((x for x in self.entrants if x.format is not None), key=lambda entrant: entrant.seconds)
+
+    @property
+    def _best(self) -> float:
+        return min((entrant.seconds for entrant in self.ranked if not entrant.scale), default=math.inf)
+
+    def enter(self, encoding: Encoding, may_sample: bool = True) -> None:
+        """Raises TooLarge or DoesNotFit if a cannot be held in this encoding."""
+        a, survey, budget = self._a, self._survey, self._context.budget
+        if (size := survey.size_as(encoding)) is not None:
+            budget.check(size.nbytes, f"a as {encoding}")
+        if may_sample and size and (sample := self._sample(encoding, size)) and len(sample.values):
+            self._heat(Entrant(str(encoding), size, self._runner(sample), size.stored / len(sample.values)))
+        else:
+            whole = convert(survey.matrix if encoding.is_sparse and a.encoding != encoding else a, encoding, budget)
+            self._heat(Entrant(str(encoding), Size(len(whole.values), whole.nbytes), self._runner(whole)))
+
+    def withdraw_promising(self) -> Entrant | None:
+        """The fastest of those that ran on a sample, if it may be the best."""
+        sampled = next((entrant for entrant in self.ranked if entrant.scale), None)
+        if sampled is None or sampled.seconds > _PROMISING * self._best:
+            return None
+        self.entrants.remove(sampled)
+        return sampled
+
+    def enter_unpinned(self) -> Entrant:
+        a = self._a
+        self._heat(entrant := Entrant(None, Size(len(a.values), a.nbytes), self._runner(a, pinned=False)))
+        return entrant
+
+    def final(self) -> None:
+        self._take_turns([entrant for entrant in self.entrants if entrant.runner], _FIRST_ROUNDS)
+        best = self._best
+        close = [entrant for entrant in self.entrants if entrant.runner and entrant.seconds <= _CLOSE * best]
+        if len(close) > 1:
+            self._take_turns(close, _LAST_ROUNDS)
+
+    def _take_turns(self, entrants: list[Entrant], rounds: int) -> None:
+        deadline = time.perf_counter() + _STAGE_SECONDS
+        for _ in range(rounds):
+            for entrant in entrants:
+                assert entrant.runner is not None
+                entrant.turns.append(entrant.runner.seconds(self._repeats(entrant)))
+            if time.perf_counter() > deadline:
+                break
+
+    def _sample(self, encoding: Encoding, size: Size) -> Tensor | None:
+        side, context = self._options.side, self._context
+        if self._options.device != "cpu":
+            return None  # A part would not fill the device, so its time would not scale.
+        if encoding.is_row_major and size.stored > samples.DENSE_VALUES:
+            return samples.corner(self._a, side, context.threads)
+        if encoding.is_sparse and size.stored > 2 * samples.SPARSE_VALUES:
+            return samples.bands(self._survey.matrix, encoding, size.stored, side, context.budget)
+        return None
+
+    def _inner(self, a: Tensor) -> int:
+        return a.shape[summed_axis(a.rank, self._options.side)]
+
+    def _runner(self, a: Tensor, pinned: bool = True) -> Runner:
+        options, context, inner = self._options, self._context, self._inner(a)
+        x = self._x if inner == self._inner(self._a) else dense_factor(inner, a.dtype, options, context)
+        return Runner(a, x, pinned, options, context)
+
+    def _repeats(self, entrant: Entrant) -> int:
+        once = min(entrant.turns) + 1e-9
+        enough = min(max(math.ceil(_TURN_SECONDS / once), _MIN_REPEATS), _MAX_REPEATS)
+        return max(1 if once > _LONG_RUN_SECONDS else enough, self._options.repeats)
+
+    def _heat(self, entrant: Entrant) -> None:
+        runner = entrant.runner
+        assert runner is not None
+        entrant.turns = [runner.seconds(1)]  # This one prepares, and says how long a turn needs to be.
+        entrant.turns = [runner.seconds(self._repeats(entrant))]
+        entrant.layout = runner.layout
+        if self._options.verify:
+            self.checks.append(runner.verified())
+        if entrant.scale:
+            entrant.runner = None
+        self.entrants.append(entrant)
+        self._thin_out()
+
+    def _thin_out(self) -> None:
+        """Keep those near the best, and the two that the verdict compares it with, as far as memory allows."""
+        budget, best, held = self._context.budget, self._best, 0
+        for entrant in sorted(self.entrants, key=lambda entrant: entrant.seconds):
+            if entrant.runner:
+                is_wanted = entrant.format in (None, "dense") and entrant.seconds < _LONG_RUN_SECONDS
+                if (is_wanted or entrant.seconds <= _NEAR * best) and held + entrant.runner.nbytes <= budget.max_bytes:
+                    held += entrant.runner.nbytes
+                else:
+                    entrant.runner = None
+        budget.check(held, "the formats that are compared")  # This reserves them.

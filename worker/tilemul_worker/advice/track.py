@@ -1,0 +1,74 @@
+"""Running matmul on a matrix as if that were stored, so that each run after the first is the kernel alone."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilemul_core.dtypes import DType
+from tilemul_core.errors import blame
+from tilemul_core.operations.advise import AdviseOptions
+from tilemul_core.operations.matmul import MatmulOptions
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+from ..context import Context
+from ..operations import matmul
+from ..operations.base import Operand
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class _Private(Context):
+    """Keeps its work to itself, so that it does not push stored tensors out of the worker's cache."""
+
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def remember(self, key: Hashable | None, what: Hashable, make: Callable[[], Value]) -> Value:
+        if key is None:
+            return make()
+        if (key, what) not in self.kept:
+            self.kept[key, what] = make()
+        value: Value = self.kept[key, what]
+        return value
+
+
+class Runner:
+    """One matrix in one format, times x."""
+
+    def __init__(self, a: Tensor, x: Tensor, pinned: bool, options: AdviseOptions, context: Context) -> None:
+        self._name, other = "ab" if options.side == "left" else "ba"
+        self._operands = {self._name: Operand(a, "advised", pinned), other: Operand(x)}
+        self._device = options.device
+        self._context = _Private(
+            context.resources, context.threads, lambda _: None, context.is_cancelled, context.stopwatch
+        )
+        self.a, self.layout = a, a.format
+
+    @property
+    def nbytes(self) -> int:
+        held = {id(value): value for value in (self.a, *self._context.kept.values())}
+        return sum(getattr(value, "nbytes", 0) for value in held.values())
+
+    def seconds(self, repeats: int) -> float:
+        """The median of so many runs."""
+        self.layout = self._run(repeats=repeats)["kernel"].layouts[self._name]
+        return self._context.stopwatch.kernel_seconds
+
+    def verified(self) -> Verification:
+        verification: Verification = self._run(verify=True)["verify"]
+        return verification
+
+    def _run(self, **options: Any) -> dict[str, Any]:
+        return matmul.run(self._operands, MatmulOptions(device=self._device, **options), self._context).sections
+
+
+def dense_factor(inner: int, dtype: DType, options: AdviseOptions, context: Context) -> Tensor:
+    """An x of ones. A kernel's time does not depend on finite values, but a sum of integers must not overflow."""
+    shape = (inner, options.columns) if options.side == "left" else (options.columns, inner)
+    with blame("columns"):
+        x = context.empty(shape, dtype, "the dense x")
+    x[...] = np.ones((), dtype)
+    return Tensor.dense(x)

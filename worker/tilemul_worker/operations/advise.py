@@ -1,0 +1,107 @@
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tilemul_core.dtypes import arithmetic_type
+from tilemul_core.encoding import Encoding
+from tilemul_core.errors import DoesNotFit, InvalidOption, ShapeMismatch, TooLarge, blame
+from tilemul_core.formats import encoding_for
+from tilemul_core.operations.advise import Advice, AdviseOptions, Automatic, Candidate
+from tilemul_core.reports import Verification
+from tilemul_core.tensor import Tensor
+
+from ..advice.race import Entrant, Race
+from ..advice.survey import Survey
+from ..advice.verdict import verdict
+from ..context import Context
+from ..pruning.groups import summed_axis
+from .base import Findings, Operand
+
+
+def run(operands: Mapping[str, Operand], options: AdviseOptions, context: Context) -> Findings:
+    a = operands["a"].tensor
+    _check(a, options, context)
+    with blame("formats"):
+        asked = [encoding_for(format, a.rank) for format in options.formats or ()]
+    survey, skipped = Survey.of(a, options.side, context.budget), {}
+    overfull, groups = survey.overfull_groups()
+    if not asked:
+        usual = [*survey.usual_formats(options.tile), *[survey.two_of_four] * (not overfull)]
+        asked = [*(encoding_for(format, a.rank) for format in usual), *[a.encoding] * a.encoding.is_sparse]
+        if overfull:
+            skipped["2:4"] = f"{overfull:,} of the {groups:,} groups of four have more than two non-zeros"
+
+    race = Race(a, survey, options, context)
+    own = _run_heats(race, list(dict.fromkeys([encoding_for("dense", a.rank), *asked])), skipped, a.rank, context)
+    race.final()
+    ranked = race.ranked
+    dense = next((entrant for entrant in ranked if entrant.format == "dense"), None)
+
+    def times(entrant: Entrant) -> dict[str, Any]:
+        return {"kernel_ms": 1000 * entrant.seconds, "speedup": dense and dense.seconds / entrant.seconds}
+
+    candidates = tuple(
+        Candidate(
+            format=str(entrant.format),
+            bytes=entrant.size.nbytes,
+            fill=survey.nnz / entrant.size.stored if entrant.size.stored else 0,
+            sampled=entrant.scale is not None,
+            **times(entrant),
+        )
+        for entrant in ranked
+    )
+    automatic = Automatic(layout=own.layout, **times(own)) if own else None
+    advice = Advice(
+        verdict=verdict(candidates, automatic, options.side),
+        best=candidates[0].format,
+        candidates=candidates,
+        automatic=automatic,
+        skipped=skipped,
+        tile_sparsity=survey.tile_sparsity(),
+        groups_meeting_2_4=(groups - overfull) / groups,
+    )
+    context.stopwatch.kernel_seconds = ranked[0].seconds
+    sections: dict[str, Any] = {"advice": advice}
+    if options.verify:
+        error = max(check.max_abs_error for check in race.checks)
+        sections["verify"] = Verification(ok=all(check.ok for check in race.checks), max_abs_error=error)
+    return Findings(sections)
+
+
+def _check(a: Tensor, options: AdviseOptions, context: Context) -> None:
+    for name, way_out in (("format", "formats lists those to try"), ("dtype", "a_dtype sets the working type")):
+        if getattr(options, name) is not None:
+            raise InvalidOption(f"advise has no result for {name} to apply to; {way_out}", name)
+    if a.rank < 2 or 0 in a.shape:
+        raise ShapeMismatch(f"advise takes a matrix with elements, but a has shape {list(a.shape)}", "a")
+    outer = math.prod(a.shape) // a.shape[summed_axis(a.rank, options.side)]
+    with blame("columns"):
+        context.budget.check(outer * options.columns * arithmetic_type(a.dtype).itemsize, "the product")
+
+
+def _run_heats(
+    race: Race, encodings: list[Encoding], skipped: dict[str, str], rank: int, context: Context
+) -> Entrant | None:
+    """Adds to `skipped`, and gives the entrant that is not pinned."""
+    refusal: TooLarge | DoesNotFit | None = None
+
+    def enter(encoding: Encoding, may_sample: bool) -> None:
+        nonlocal refusal
+        try:
+            race.enter(encoding, may_sample)
+        except (TooLarge, DoesNotFit) as error:
+            skipped[str(encoding)], refusal = error.detail, error.with_traceback(None)
+
+    for done, encoding in enumerate(encodings):
+        context.checkpoint(done / (len(encodings) + 2))
+        enter(encoding, True)
+    while promising := race.withdraw_promising():  # Only a format that ran whole may be named.
+        context.checkpoint(len(encodings) / (len(encodings) + 2))
+        enter(encoding_for(str(promising.format), rank), False)
+    if not race.entrants:
+        assert refusal is not None
+        raise type(refusal)(f"no format could be tried: {refusal.detail}", "a")
+    with contextlib.suppress(TooLarge):
+        return race.enter_unpinned()
+    return None
