@@ -5,12 +5,13 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from tilemul_core.operations.advise import AdviseReport
 from tilemul_core.operations.evaluate import EvaluateReport
 from tilemul_core.operations.prune import PruneReport
 from tilemul_core.reports import Report
 
 from ._handles import Handle
-from ._replies import Reply, Tiles
+from ._replies import Reordering, Reply, Tiles
 
 class _Shaped(Protocol):
     @property
@@ -61,6 +62,25 @@ class _OptionsAC(_OptionsA, total=False):
     c_base: int | None
 
 class Methods:
+    def advise(
+        self,
+        a: Operand,
+        *,
+        columns: int = 128,
+        side: Literal["left", "right"] = "left",
+        formats: Sequence[str] | str | None = None,
+        device: Literal["cpu", "cuda"] = "cpu",
+        **options: Unpack[_OptionsA],
+    ) -> Reply[AdviseReport]:
+        """Measure which format makes a @ x fastest, and whether sparsity pays.
+
+        Args:
+            a: The matrix to try in each format.
+            columns: The columns of the dense x, or with side=right its rows.
+            side: left for a @ x, right for x @ a.
+            formats: The formats to try beside dense, in place of the usual ones.
+            device: Where the products run.
+        """
     def convert(self, a: Operand, *, keep_zeros: bool = False, **options: Unpack[_OptionsA]) -> Reply[Report]:
         """Convert a to format and dtype.
 
@@ -166,6 +186,13 @@ class Methods:
             axis: The dimensions to reduce, by default all. Negative ones count from the end.
             window: Reduce within each window of these sizes instead, which cover the last dimensions.
             accumulate_dtype: The working type, which the elements and the results must fit.
+        """
+    def reorder(self, a: Operand, *, symmetric: bool = False, **options: Unpack[_OptionsA]) -> Reordering:
+        """Permute the rows and columns of a to leave fewer non-zero tiles: result == a[rows][:, columns].
+
+        Args:
+            a: The matrix to permute.
+            symmetric: Permute the rows and the columns alike, as when a graph's vertices are renumbered.
         """
     def tiles(self, a: Operand, **options: Unpack[_OptionsA]) -> Tiles:
         """Count the non-zeros in each tile of a, and analyse how they fall.
