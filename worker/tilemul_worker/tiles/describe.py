@@ -24,8 +24,10 @@ def describe(operand: Operand, options: Options, context: Context) -> Descriptio
         total, nnz = math.prod(grid), int(np.count_nonzero(nonzero_mask(tensor.values)))
         if elements - nnz < math.prod(size % step or step for size, step in zip(shape, tile, strict=True)):
             nonzero = total  # There are too few zeros to fill even the smallest tile.
+        elif total in (1, elements):  # One tile, or one for each element.
+            nonzero = min(nnz, total)
         else:
-            nonzero = min(nnz, 1) if total == 1 else len(count_tiles(tensor, tile, context.budget).values)
+            nonzero = len(count_tiles(tensor, tile, context.budget).values)
         tiles = TileSummary(
             tile=tile, grid=grid, total=total, zero=total - nonzero, nonzero=nonzero, **_shares(nonzero, total)
         )
