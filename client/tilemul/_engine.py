@@ -4,7 +4,7 @@ Import this only during a Guest's turn, since it declares compiled passes.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,16 +12,18 @@ from tilemul_core.dtypes import Array, DType
 from tilemul_core.errors import blame
 from tilemul_core.files import reading
 from tilemul_core.files.upload import Upload
-from tilemul_core.operations.base import Arguments
+from tilemul_core.operations.base import Arguments, Operation
 from tilemul_core.tensor import Tensor
 from tilemul_worker.context import Context, Resources
-from tilemul_worker.execute import execute
+from tilemul_worker.execute import perform
 from tilemul_worker.machine import usable_cores
+from tilemul_worker.members import matching
 from tilemul_worker.operations.base import Operand
 from tilemul_worker.stopwatch import Stopwatch
+from tilemul_worker.store import STORE
 
 from ._arrays import copied
-from ._transport import RESULT, Answer, Answers
+from ._transport import RESULT, Answer, Answers, Members
 
 Value = TypeVar("Value")
 Given = Mapping[str, Upload | tuple[Tensor, str | None]]
@@ -60,7 +62,7 @@ class Engine:
 
     def run(
         self,
-        operation: str,
+        operation: Operation,
         arguments: Arguments,
         given: Given,
         stopwatch: Stopwatch,
@@ -68,6 +70,17 @@ class Engine:
         is_cancelled: Callable[[], bool],
     ) -> Answers:
         context = _Tracking(self.resources, self._threads, on_progress, is_cancelled, stopwatch)
+
+        def answer(operands: Mapping[str, Operand], own: Context) -> Answer:
+            name = "convert" if operation is STORE else operation.name
+            result, report, extras = perform(name, operands, arguments.operand_options, arguments.options, own)
+            tensors = {RESULT: None if arguments.options.output == "none" else result} | extras
+            return Answer(
+                {name: tensor and copied(tensor, context.is_fresh) for name, tensor in tensors.items()}, report
+            )
+
+        if members := matching(operation, replace(arguments, operands=dict(given)), context.budget):
+            return Members(*members.each(answer, context))
         operands = {}
         with stopwatch.phase("decode"):
             for name, source in given.items():
@@ -75,9 +88,7 @@ class Engine:
                     if isinstance(source, Upload):
                         source = reading.read(source, arguments.operand_options[name], context.budget), None
                     operands[name] = Operand(*source)
-        result, report = execute(operation, operands, arguments.operand_options, arguments.options, context)
-        is_wanted = arguments.options.output != "none"
-        return Answer({RESULT: copied(result, context.is_fresh) if is_wanted else None}, report)
+        return answer(operands, context)
 
     def close(self) -> None:
         self.resources.cache.limit(0)

@@ -16,7 +16,7 @@ from tilemul_core.reports import Description
 from tilemul_core.tensor import Tensor
 from tilemul_worker.machine import usable_memory
 from tilemul_worker.stopwatch import Stopwatch
-from tilemul_worker.store import STORE, missing
+from tilemul_worker.store import missing
 
 from ._arrays import copied
 from ._guest import Guest
@@ -130,7 +130,6 @@ class Local:
         on_progress: Callable[[float], None],
         is_cancelled: Callable[[], bool],
     ) -> Answers:
-        operation = "convert" if request.operation is STORE else request.operation.name
         with self._guest.turn():
             self._check_is_open()
             if self._engine is None:
@@ -138,7 +137,9 @@ class Local:
 
                 folders = self._guest.folders
                 self._engine = Engine(self._budget.max_bytes, folders.kernels if folders else None)
-            answers = self._engine.run(operation, request.arguments, given, stopwatch, on_progress, is_cancelled)
+            answers = self._engine.run(
+                request.operation, request.arguments, given, stopwatch, on_progress, is_cancelled
+            )
         return map_tensors(answers, self._keep) if request.arguments.options.output == "stored" else answers
 
     def _keep(self, tensor: Tensor) -> Stored:

@@ -1,7 +1,7 @@
 # Written by `python -m tilemul._stub`, from the operations' declarations.
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -62,6 +62,10 @@ class _OptionsAC(_OptionsA, total=False):
     c_base: int | None
 
 class Methods:
+    @overload
+    def advise(self, a: Operand, *, a_member: str, **options: Any) -> Any:
+        """If a_member is a glob, a dictionary of the replies for the tensors that it matches."""
+    @overload
     def advise(
         self,
         a: Operand,
@@ -194,12 +198,20 @@ class Methods:
             a: The matrix to permute.
             symmetric: Permute the rows and the columns alike, as when a graph's vertices are renumbered.
         """
+    @overload
+    def tiles(self, a: Operand, *, a_member: str, **options: Any) -> Any:
+        """If a_member is a glob, a dictionary of the replies for the tensors that it matches."""
+    @overload
     def tiles(self, a: Operand, **options: Unpack[_OptionsA]) -> Tiles:
         """Count the non-zeros in each tile of a, and analyse how they fall.
 
         Args:
             a: The tensor to cut into tiles.
         """
+    @overload
+    def store(self, a: Operand, *, a_member: str, **options: Any) -> Any:
+        """If a_member is a glob, a dictionary of the replies for the tensors that it matches."""
+    @overload
     def store(self, a: Operand, *, keep_zeros: bool = False, **options: Unpack[_OptionsA]) -> Handle:
         """Store a, after converting it to format and dtype.
 

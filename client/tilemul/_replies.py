@@ -16,6 +16,7 @@ from tilemul_core.entries import pack, unpack
 from tilemul_core.errors import InvalidOption
 from tilemul_core.files import png
 from tilemul_core.formats import encoding_for
+from tilemul_core.operations.reorder import ReorderReport
 from tilemul_core.operations.tiles import TilesReport
 from tilemul_core.options import OperandOptions
 from tilemul_core.reports import Report
@@ -45,7 +46,7 @@ class Reply(tuple[Any, Kind], Generic[Kind]):
         return self[1]
 
 
-class Reordering(Reply[Report]):
+class Reordering(Reply[ReorderReport]):
     """`result == a[rows][:, columns]`."""
 
     rows: Any

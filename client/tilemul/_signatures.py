@@ -105,4 +105,6 @@ def docstring(operation: Operation, is_brief: bool = False) -> str:
             "",
             "An operand X is a NumPy, SciPy or PyTorch array, nested lists, a path, or a stored tensor's handle.",
         ]
+        if operation.takes_globs:
+            lines.append("If a_member is a glob, the reply is a dictionary by the names that it matches.")
     return "\n".join(lines)

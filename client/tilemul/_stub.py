@@ -18,7 +18,7 @@ _HEAD = """\
 # Written by `python -m tilemul._stub`, from the operations' declarations.
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 from numpy.typing import ArrayLike, DTypeLike
 from ._handles import Handle
 from ._replies import Reply, {replies}
@@ -63,6 +63,10 @@ def _method(name: str, operation: Operation, classes: dict[str, str]) -> Iterato
         whole = whole.replace(
             parameters=[*(each for each in whole.parameters.values() if each.name not in shared), rest]
         )
+    if operation.takes_globs:
+        yield f"    @overload\n    def {name}(self, a: Operand, *, a_member: str, **options: Any) -> Any:"
+        yield '        """If a_member is a glob, a dictionary of the replies for the tensors that it matches."""'
+        yield "    @overload"
     yield f"    def {name}{whole}:"
     lines = (textwrap.fill(line, 112, subsequent_indent=" " * 8) for line in docstring(operation, True).splitlines())
     yield textwrap.indent('"""' + "\n".join(lines) + '\n"""', " " * 8)

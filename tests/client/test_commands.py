@@ -64,6 +64,20 @@ def test_the_tile_map(command, where):
     assert Path("map.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_advice_pruning_and_reordering(command, url):
+    assert "verdict" in command("advise", "a.npz", "--columns", "3", "--formats", "csr", "--url", url)
+    assert "energy kept  92.9%" in command("prune", "a.npz", "--pattern", "1:4", "--url", url)
+    command("reorder", "a.npz", "--tile", "2x2", "-o", "b.npz", "--url", url)
+    assert_array_equal(sp.load_npz("b.npz").toarray(), A[np.load("b.npz")["rows"]][:, np.load("b.npz")["columns"]])
+
+
+def test_members_get_a_row_each_and_their_names_stay_text(command, where):
+    np.savez("model.npz", **{"[red]\x1b[2J": A, "plain": X})
+    _, *rows = command("tiles", "model.npz", "--a-member", "*", *where).splitlines()
+    assert [row.split()[:2] for row in rows] == [[r"[red]\x1b[2J", "4×4"], ["plain", "4×3"]]
+    assert len(json.loads(command("tiles", "model.npz", "--a-member", "*", "--json", *where))["members"]) == 2
+
+
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_help_follows_the_declarations(command, name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")

@@ -121,6 +121,30 @@ def test_tiles(client):
         tiles.is_zero(3, 0)
 
 
+def test_extra_tensors_come_beside_the_result(client):
+    for reply in (client.reorder(CSR, tile=(2, 2)), client.submit("reorder", CSR, tile=(2, 2)).wait()):
+        result, report = reply
+        assert_array_equal(dense(client, result), A[reply.rows][:, reply.columns])
+        assert report.analysis.tiles_after < report.analysis.tiles_before
+    stored, alone = (client.reorder(CSR, tile=(2, 2), output=output) for output in ("stored", "none"))
+    assert_array_equal(stored.rows.fetch(), alone.rows)
+
+
+def test_a_glob_gives_a_reply_for_each_member(client):
+    np.savez("model.npz", **{"1.weight": A, "2.weight": A.T, "2.bias": X[0]})
+    for tiles in (client.tiles("model.npz", a_member="*t"), client.submit("tiles", "model.npz", a_member="*t").wait()):
+        assert {name: each.result.sum() for name, each in tiles.items()} == {"1.weight": 6, "2.weight": 6}
+    stored = client.store("model.npz", a_member="2.*", format="csr")
+    assert_array_equal(stored["2.weight"].fetch().toarray(), A.T)
+    assert list(stored.skipped) == ["2.bias"]
+
+
+def test_an_operation_without_a_result(client):
+    result, report = client.advise(CSR, columns=3, formats=["csr", "(i, j) -> (i : dense, j : compressed)"])
+    assert result is None
+    assert {"csr", "dense"} <= {candidate.format for candidate in report.advice.candidates}
+
+
 def test_expressions_name_their_operands(client):
     assert_array_equal(client.evaluate("y[i,k] = self[i,j] * b[j,k]", self=CSR, b=X).result, A @ X)
     assert_array_equal(client.evaluate("ij,jk->ik", client.store(CSR), X).result, A @ X)

@@ -66,7 +66,12 @@ def command_for(operation: Operation) -> Callable[..., None]:
             raise InvalidOption(f"{'--job' if job else '--output stored'} needs a server; give its --url")
         if files and (job or output in ("stored", "none")):
             raise InvalidOption(f"no file can be written with {'--job' if job else f'--output {output}'}")
-        fields = given(operation, fields) | {"output": output or ("none" if as_json and not (files or job) else None)}
+        if files and not operation.has_result:
+            raise InvalidOption(f"{operation.name} has no result to write; --json prints its report")
+        is_glob = operation.takes_globs and bool(set(fields["a_member"] or "") & set("*?["))
+        if output is None and (as_json or is_glob) and not (files or job):
+            output = "none"  # It would not be shown.
+        fields = given(operation, fields) | {"output": output}
         request = Request.of(operation, *_with_pairs(operation, fields, pairs))
         with connected(url, api_key, max_tensor_bytes=_bytes(max_tensor_bytes)) as (transport, _):
             status = transport.submit(request) if job else None

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from tilemul_core.operations.advise import Advice, AdviseReport, Measured
 from tilemul_core.operations.evaluate import Explanation
 from tilemul_core.operations.tiles import TileAnalysis
 from tilemul_core.reports import Description, Kernel, Report, Section, Timing, Verification
@@ -17,14 +19,23 @@ _SHARES = ("sparsity", "density", "fill", "ratio", "kept")
 _BAR_WIDTH = 24
 
 
-def descriptions(described: Mapping[str, Description], title: str = "") -> Table:
+def descriptions(described: Mapping[str, Description], title: str = "", best: Mapping[str, str] = {}) -> Table:
     def row(name: str, each: Description) -> list[Cell]:
         nnz, tiles = "" if each.nnz is None else f"{each.nnz:,}", each.tiles if each.shape else None
         zero = percent(tiles.sparsity) if tiles else ""
-        return [plain(name, "bold"), sizes(each.shape), each.dtype, each.format, nnz, percent(each.sparsity), zero]
+        return [
+            plain(name, "bold"),
+            sizes(each.shape),
+            each.dtype,
+            each.format,
+            nnz,
+            percent(each.sparsity),
+            zero,
+            best.get(name, ""),
+        ]
 
     tile = max((each.tiles.tile for each in described.values() if each.tiles), key=len, default=())
-    headers = [title, "shape", "type", "format", ">non-zeros", ">sparsity", f">zero {sizes(tile)} tiles"]
+    headers = [title, "shape", "type", "format", ">non-zeros", ">sparsity", f">zero {sizes(tile)} tiles", "fastest"]
     return table(headers, (row(name, each) for name, each in described.items()))
 
 
@@ -37,6 +48,9 @@ def tables(report: Report) -> Iterator[Table]:
         match section:
             case TileAnalysis():
                 rows += _tile_analysis(section, report)
+            case Advice():
+                yield _candidates(section)
+                rows[:0] = _advice(section)
             case Explanation():
                 yield facts(_explanation(section))
             case Kernel():
@@ -112,6 +126,35 @@ def _explanation(explanation: Explanation) -> Iterator[Row]:
     yield "code", f"{len(explanation.code.splitlines()):,} lines of LLVM IR, which --json prints"
 
 
+def _candidates(advice: Advice) -> Table:
+    timed: list[tuple[Cell, Measured, str, str]] = [
+        (each.format + " (sampled)" * each.sampled, each, decimal(each.bytes), percent(each.fill))
+        for each in advice.candidates
+    ]
+    if advice.automatic:
+        timed.append((plain(f"automatic: {advice.automatic.layout}", "cyan"), advice.automatic, "", ""))
+    timed.sort(key=lambda row: row[1].kernel_ms)
+    least = timed[0][1].kernel_ms
+    rows = [
+        [name, size, fill, number(each.kernel_ms), _speedup(each), bar(least / (each.kernel_ms or 1), _BAR_WIDTH // 2)]
+        for name, each, size, fill in timed
+    ]
+    return table(["format", ">size", ">fill", ">ms", ">speedup", ""], rows)
+
+
+def _speedup(measured: Measured) -> str:
+    return "" if measured.speedup is None else f"{number(measured.speedup)}×"
+
+
+def _advice(advice: Advice) -> Iterator[Row]:
+    yield "verdict", plain(advice.verdict, "bold")
+    yield "zero tiles", _value("sparsity", advice.tile_sparsity)
+    yield "2:4", f"{percent(advice.groups_meeting_2_4)} of the groups of four fit"
+    yield from (("skipped", f"{format}: {reason}") for format, reason in advice.skipped.items())
+
+
 def members(reports: Mapping[str, Report]) -> Table:
     """A row for each of a file's tensors."""
-    return descriptions({name: report.operands["a"] for name, report in reports.items()}, "member")
+    best = {name: report.advice.candidates[0] for name, report in reports.items() if isinstance(report, AdviseReport)}
+    findings = {name: f"{candidate.format} {_speedup(candidate)}" for name, candidate in best.items()}
+    return descriptions({name: report.operands["a"] for name, report in reports.items()}, "member", findings)
