@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from oracle import tensor
+from tilemul_core.operations import OPERATIONS
+from tilemul_worker.context import Context
+from tilemul_worker.execute import perform
+from tilemul_worker.gpu.session import Session
+from tilemul_worker.operations.base import Operand
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_advice_comes_from_the_device(resources, gpu, monkeypatch, side):
+    measure, launches = Session.measure, []
+
+    def once(session, launch, repeats):  # The interpreter is slow.
+        launches.append(measure(session, launch, 1))
+
+    monkeypatch.setattr(Session, "measure", once)
+    a = Operand(tensor(np.kron(np.eye(2), np.ones((16, 16))).astype("float16")))
+    fields = {"a": a, "device": "cuda", "columns": 16, "side": side, "formats": "csr,bsr:16x16", "verify": True}
+    bound = OPERATIONS["advise"].bind(fields)
+    report = perform("advise", bound.operands, bound.operand_options, bound.options, Context(resources))[1]
+    assert {candidate.format for candidate in report.advice.candidates} == {"dense", "csr", "bsr:16x16"}
+    assert report.verify.ok
+    assert len(launches) >= 3
+    assert gpu.resident.nbytes == 0
