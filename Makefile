@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint soak bench
+.PHONY: install run test lint soak bench test-gpu bench-gpu
 
 install: .venv/installed
 
@@ -26,8 +26,20 @@ soak: install
 	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 .venv/bench-installed: .venv/installed
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0 --editable '.[bench]'
 	touch $@
 
 bench: .venv/bench-installed
 	env -u OPENBLAS_CORETYPE $(BIN)/python -m benchmarks.spmm $(ARGS)
+
+# PyTorch and Triton are large, so they stay out of .venv.
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 pytest --editable '.[gpu]'
+	touch $@
+
+test-gpu: .venv-gpu/installed
+	.venv-gpu/bin/pytest -q tests_gpu $(ARGS)
+
+bench-gpu: .venv-gpu/installed
+	.venv-gpu/bin/python benchmarks/gpu.py $(ARGS)
