@@ -102,6 +102,17 @@ def test_large_formats_are_scaled_from_a_sample_unless_they_win(advise, monkeypa
     assert max(ran) <= 1000
 
 
+def test_samples_that_flatter_cost_two_whole_runs_and_never_win(advise, monkeypatch):
+    monkeypatch.setattr(samples, "SPARSE_VALUES", 200)
+    monkeypatch.setattr(
+        Runner, "seconds", lambda self, _: len(self.a.values) ** 2 if self.a.encoding.is_sparse else 1e9
+    )
+    candidates = advise(np.ones((48, 48)), formats="bsr:1x1,bsr:2x2,bsr:3x3,bsr:4x4").advice.candidates
+    assert not candidates[0].sampled
+    assert [x.sampled for x in candidates if x.format != "dense"].count(True) == 2
+    assert min(x.kernel_ms for x in candidates) == 1000 * 48**4
+
+
 @pytest.mark.parametrize("text", [f"csr, {CSR},bsr:2x2", f'["csr", "{CSR}", "bsr:2x2"]'])
 def test_formats_as_text(text):
     assert AdviseOptions(formats=text).formats == ("csr", CSR, "bsr:2x2")
@@ -117,6 +128,7 @@ def test_formats_as_text(text):
         ({"bsr:4x4": 1, "dense": 4}, ("row-groups", 1), "a_format can be left out"),
         ({"dense": 1, "csr": 2}, ("dense", 0.8), "does not pay: the best sparse format, csr, runs 0.50× as fast"),
         ({"csr": 1, "dense": 1.05}, ("csr", 1), "does not pay"),
+        ({"csr": 0.001, "dense": 0.005}, ("dense", 0.005), "too small for its format to matter: dense takes 5.0 µs"),
         ({"dense": 1}, ("dense", 1), "No sparse format could be tried"),
     ],
 )

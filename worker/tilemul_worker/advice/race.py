@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from tilemul_core.convert import convert
 from tilemul_core.encoding import Encoding
+from tilemul_core.errors import DoesNotFit, Error, TooLarge
+from tilemul_core.formats import encoding_for
 from tilemul_core.operations.advise import AdviseOptions
 from tilemul_core.reports import Verification
 from tilemul_core.tensor import Tensor
@@ -22,6 +24,7 @@ _LONG_RUN_SECONDS = 0.1  # One such run is steady enough by itself.
 _STAGE_SECONDS = 0.6
 _FIRST_ROUNDS, _LAST_ROUNDS = 3, 20
 _NEAR, _CLOSE = 3, 1.5  # A format this many times slower than the best is out: after its heat, and the first rounds.
+_MAX_PROMOTED = 2
 _PROMISING = 1.5  # A sample that comes this near to the best earns its format a heat on the whole matrix.
 
 
@@ -48,39 +51,50 @@ class Race:
         self._a, self._survey, self._options, self._context = a, survey, options, context
         self._x = dense_factor(self._inner(a), a.dtype, options, context)
         self.entrants: list[Entrant] = []
+        self.refusals: dict[str, Error] = {}
         self.checks: list[Verification] = []
 
     @property
     def ranked(self) -> list[Entrant]:
         """The pinned formats, fastest first."""
-        return sorted((x for x in self.entrants if x.format is not None), key=lambda entrant: entrant.seconds)
+        pinned = (entrant for entrant in self.entrants if entrant.format is not None)
+        return sorted(pinned, key=lambda entrant: (entrant.seconds, entrant.scale is not None))
 
     @property
     def _best(self) -> float:
         return min((entrant.seconds for entrant in self.ranked if not entrant.scale), default=math.inf)
 
-    def enter(self, encoding: Encoding, may_sample: bool = True) -> None:
-        """Raises TooLarge or DoesNotFit if a cannot be held in this encoding."""
-        a, survey, budget = self._a, self._survey, self._context.budget
-        if (size := survey.size_as(encoding)) is not None:
-            budget.check(size.nbytes, f"a as {encoding}")
-        if may_sample and size and (sample := self._sample(encoding, size)) and len(sample.values):
-            self._heat(Entrant(str(encoding), size, self._runner(sample), size.stored / len(sample.values)))
-        else:
-            whole = convert(survey.matrix if encoding.is_sparse and a.encoding != encoding else a, encoding, budget)
-            self._heat(Entrant(str(encoding), Size(len(whole.values), whole.nbytes), self._runner(whole)))
-
-    def withdraw_promising(self) -> Entrant | None:
-        """The fastest of those that ran on a sample, if it may be the best."""
-        sampled = next((entrant for entrant in self.ranked if entrant.scale), None)
-        if sampled is None or sampled.seconds > _PROMISING * self._best:
+    def enter(self, encoding: Encoding, may_sample: bool = True) -> Entrant | None:
+        """None if a cannot be held in this encoding."""
+        try:
+            self._heat(entrant := self._entrant(encoding, may_sample))
+        except (TooLarge, DoesNotFit) as refusal:
+            self.refusals[str(encoding)] = type(refusal)(refusal.detail)  # Without the frames, which hold arrays.
             return None
-        self.entrants.remove(sampled)
-        return sampled
+        return entrant
 
-    def enter_unpinned(self) -> Entrant:
+    def promote(self) -> None:
+        """Run on the whole matrix the sampled formats that may be the best, since no other may be named."""
+        promoted = 0
+        for sampled in [entrant for entrant in self.ranked if entrant.scale]:
+            is_sparse = sampled.format != "dense"
+            if sampled.seconds > _PROMISING * self._best or (is_sparse and promoted == _MAX_PROMOTED):
+                continue
+            self.entrants.remove(sampled)
+            whole = self.enter(encoding_for(str(sampled.format), self._a.rank), may_sample=False)
+            if whole and is_sparse:
+                promoted += 1
+                # A sample stays in cache, which flatters the others' samples as much as it did this one.
+                for other in self.entrants:
+                    if other.scale and other.format != "dense":
+                        other.scale *= max(whole.seconds / sampled.seconds, 1)
+
+    def enter_unpinned(self) -> Entrant | None:
         a = self._a
-        self._heat(entrant := Entrant(None, Size(len(a.values), a.nbytes), self._runner(a, pinned=False)))
+        try:
+            self._heat(entrant := Entrant(None, Size(len(a.values), a.nbytes), self._runner(a, pinned=False)))
+        except TooLarge:
+            return None
         return entrant
 
     def final(self) -> None:
@@ -89,6 +103,9 @@ class Race:
         close = [entrant for entrant in self.entrants if entrant.runner and entrant.seconds <= _CLOSE * best]
         if len(close) > 1:
             self._take_turns(close, _LAST_ROUNDS)
+        for entrant in self.entrants:
+            if entrant.scale and entrant.seconds < self._best:  # A sample that was not promoted ties at most.
+                entrant.turns, entrant.scale = [self._best], 1
 
     def _take_turns(self, entrants: list[Entrant], rounds: int) -> None:
         deadline = time.perf_counter() + _STAGE_SECONDS
@@ -98,6 +115,15 @@ class Race:
                 entrant.turns.append(entrant.runner.seconds(self._repeats(entrant)))
             if time.perf_counter() > deadline:
                 break
+
+    def _entrant(self, encoding: Encoding, may_sample: bool) -> Entrant:
+        a, survey, budget = self._a, self._survey, self._context.budget
+        if (size := survey.size_as(encoding)) is not None:
+            budget.check(size.nbytes, f"a as {encoding}")
+        if may_sample and size and (sample := self._sample(encoding, size)) and len(sample.values):
+            return Entrant(str(encoding), size, self._runner(sample), size.stored / len(sample.values))
+        whole = convert(survey.matrix if encoding.is_sparse and a.encoding != encoding else a, encoding, budget)
+        return Entrant(str(encoding), Size(len(whole.values), whole.nbytes), self._runner(whole))
 
     def _sample(self, encoding: Encoding, size: Size) -> Tensor | None:
         side, context = self._options.side, self._context

@@ -6,6 +6,7 @@ from tilemul_core.operations.advise import Automatic, Candidate
 from tilemul_core.operations.prune import Side
 
 _CLEAR = 1.15  # A smaller ratio between two times may be noise.
+_TINY_MS = 0.01  # Below this, most of the time goes to starting a kernel.
 
 
 def verdict(candidates: Sequence[Candidate], automatic: Automatic | None, side: Side) -> str:
@@ -22,6 +23,8 @@ def verdict(candidates: Sequence[Candidate], automatic: Automatic | None, side: 
     def gain(ms: float) -> str:
         return f"in {ms:,.2f} ms" if dense is None else f"{_times(dense, ms)} as fast as dense"
 
+    if dense is not None and dense.kernel_ms < _TINY_MS:
+        return f"This product is too small for its format to matter: dense takes {1000 * dense.kernel_ms:.1f} µs."
     if dense is not None and dense.kernel_ms < _CLEAR * (own_ms if own_wins else best.kernel_ms):
         if sparse is None:
             return "No sparse format could be tried, so keep the matrix dense."

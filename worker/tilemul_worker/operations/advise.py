@@ -1,11 +1,9 @@
-import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from tilemul_core.dtypes import arithmetic_type
-from tilemul_core.encoding import Encoding
-from tilemul_core.errors import DoesNotFit, InvalidOption, ShapeMismatch, TooLarge, blame
+from tilemul_core.errors import InvalidOption, ShapeMismatch, blame
 from tilemul_core.formats import encoding_for
 from tilemul_core.operations.advise import Advice, AdviseOptions, Automatic, Candidate
 from tilemul_core.reports import Verification
@@ -33,7 +31,15 @@ def run(operands: Mapping[str, Operand], options: AdviseOptions, context: Contex
             skipped["2:4"] = f"{overfull:,} of the {groups:,} groups of four have more than two non-zeros"
 
     race = Race(a, survey, options, context)
-    own = _run_heats(race, list(dict.fromkeys([encoding_for("dense", a.rank), *asked])), skipped, a.rank, context)
+    encodings = dict.fromkeys([encoding_for("dense", a.rank), *asked])
+    for done, encoding in enumerate(encodings, 1):
+        race.enter(encoding)
+        context.checkpoint(done / (len(encodings) + 2))
+    race.promote()
+    if not race.entrants:
+        refusal = list(race.refusals.values())[-1]
+        raise type(refusal)(f"no format could be tried: {refusal.detail}", "a")
+    own = race.enter_unpinned()
     race.final()
     ranked = race.ranked
     dense = next((entrant for entrant in ranked if entrant.format == "dense"), None)
@@ -57,7 +63,7 @@ def run(operands: Mapping[str, Operand], options: AdviseOptions, context: Contex
         best=candidates[0].format,
         candidates=candidates,
         automatic=automatic,
-        skipped=skipped,
+        skipped={format: refusal.detail for format, refusal in race.refusals.items()} | skipped,
         tile_sparsity=survey.tile_sparsity(),
         groups_meeting_2_4=(groups - overfull) / groups,
     )
@@ -78,30 +84,3 @@ def _check(a: Tensor, options: AdviseOptions, context: Context) -> None:
     outer = math.prod(a.shape) // a.shape[summed_axis(a.rank, options.side)]
     with blame("columns"):
         context.budget.check(outer * options.columns * arithmetic_type(a.dtype).itemsize, "the product")
-
-
-def _run_heats(
-    race: Race, encodings: list[Encoding], skipped: dict[str, str], rank: int, context: Context
-) -> Entrant | None:
-    """Adds to `skipped`, and gives the entrant that is not pinned."""
-    refusal: TooLarge | DoesNotFit | None = None
-
-    def enter(encoding: Encoding, may_sample: bool) -> None:
-        nonlocal refusal
-        try:
-            race.enter(encoding, may_sample)
-        except (TooLarge, DoesNotFit) as error:
-            skipped[str(encoding)], refusal = error.detail, error.with_traceback(None)
-
-    for done, encoding in enumerate(encodings):
-        context.checkpoint(done / (len(encodings) + 2))
-        enter(encoding, True)
-    while promising := race.withdraw_promising():  # Only a format that ran whole may be named.
-        context.checkpoint(len(encodings) / (len(encodings) + 2))
-        enter(encoding_for(str(promising.format), rank), False)
-    if not race.entrants:
-        assert refusal is not None
-        raise type(refusal)(f"no format could be tried: {refusal.detail}", "a")
-    with contextlib.suppress(TooLarge):
-        return race.enter_unpinned()
-    return None
