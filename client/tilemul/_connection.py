@@ -4,9 +4,11 @@ import contextlib
 import ipaddress
 import itertools
 import json
+import os
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import httpx
@@ -37,16 +39,8 @@ class Connection:
         # A proxy cannot reach this machine's loopback, and it would see a key that is sent without TLS.
         is_direct = _is_this_machine(address.host) or (bool(key) and address.scheme == "http")
         self.url, self._retries, self._on_progress = str(address.copy_with(userinfo=b"")), retries, on_progress
-        verify = address.scheme == "https"  # Loading certificates takes longer than most calls.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
-        self._http = httpx.Client(
-            base_url=address,
-            headers={b"Authorization": f"Bearer {key}".encode()} if key else {},
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
-            limits=limits,
-            transport=httpx.HTTPTransport(verify=verify, limits=limits) if is_direct else None,
-            follow_redirects=False,
-        )
+        self._open = partial(_http_client, address, key, timeout, is_direct)
+        self._http, self._process = self._open(), os.getpid()
 
     def close(self) -> None:
         self._http.close()
@@ -66,6 +60,8 @@ class Connection:
     ) -> Response:
         if self._http.is_closed:
             raise Error("the client is closed")
+        if self._process != os.getpid():  # On its parent's sockets, a forked child could get the parent's replies.
+            self._http, self._process = self._open(), os.getpid()
         headers |= {"Accept-Encoding": "identity"} | ({} if body is None else body.headers)
         for attempt in itertools.count():
             chunks = None if body is None else body.chunks(self._on_progress)
@@ -101,6 +97,19 @@ class Connection:
         if response.has_redirect_location:
             detail += f", pointing to {quote(response.headers['Location'], 200)}; redirects are not followed"
         return error_from({"status": response.status_code, "code": "unexpected-reply", "detail": detail})
+
+
+def _http_client(address: httpx.URL, key: str, timeout: float | None, is_direct: bool) -> httpx.Client:
+    verify = address.scheme == "https"  # Loading certificates takes longer than most calls.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
+    return httpx.Client(
+        base_url=address,
+        headers={b"Authorization": f"Bearer {key}".encode()} if key else {},
+        timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+        limits=limits,
+        transport=httpx.HTTPTransport(verify=verify, limits=limits) if is_direct else None,
+        follow_redirects=False,
+    )
 
 
 def _address(url: str) -> httpx.URL:

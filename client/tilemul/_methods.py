@@ -1,5 +1,9 @@
 """A method for each declared operation. `python -m tilemul._stub` writes the same out for type checkers."""
 
+from typing import Any
+
+from tilemul_core.operations.base import Operation
+
 from ._signatures import METHODS, docstring, signature
 
 
@@ -7,8 +11,8 @@ class Methods:
     pass
 
 
-def _add(name, operation):
-    def method(self, /, *positional, **named):
+def _add(name: str, operation: Operation) -> None:
+    def method(self: Any, /, *positional: Any, **named: Any) -> Any:
         return self._run(operation, positional, named)
 
     method.__name__, method.__qualname__ = name, f"Client.{name}"

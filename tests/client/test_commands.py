@@ -58,10 +58,11 @@ def test_expressions(command, where):
 
 
 def test_the_tile_map(command, where):
-    printed = command("tiles", "a.npz", "--tile", "2x2", "--png", "map.png", *where)
+    printed = command("tiles", "a.npz", "--tile", "2x2", "--png", "map.png", "-o", "same.png", *where)
     assert printed.splitlines()[:4] == ["████▒▒▒▒"] * 2 + ["········"] * 2
     assert "2 of 4 are zero" in printed
     assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("same.png").read_bytes() == Path("map.png").read_bytes()
 
 
 def test_advice_pruning_and_reordering(command, url):

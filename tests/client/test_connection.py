@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import time
 
@@ -77,3 +78,18 @@ def test_a_silent_server_and_none():
 def test_what_is_no_address(address):
     with pytest.raises(tilemul.Error, match="not an address"):
         tilemul.Client(address)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_its_own_replies(remote):
+    def gets_its_own(number):
+        return all(remote.convert(np.full(3, number)).result[0] == number for _ in range(20))
+
+    assert gets_its_own(0)
+    if not (child := os.fork()):
+        try:
+            os._exit(not gets_its_own(1))
+        finally:
+            os._exit(1)
+    assert gets_its_own(2)
+    assert os.waitpid(child, 0)[1] == 0

@@ -10,24 +10,13 @@ from .._jobs import awaited, fetched
 from .._transport import JobStatus
 from . import answers
 from .outputs import Output
-from .parameters import DEFAULT_URL, FILE_HELP, ApiKey, AsJson, Server, connected, pass_on
+from .parameters import DEFAULT_URL, FILE_HELP, ApiKey, AsJson, Server, connected, group
 from .terminal import Cell, lines, note, out, plain, print_json, print_table, table
 
-app = typer.Typer(help="List, wait for and cancel the jobs on a server. An operation's --job starts one.")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The job's.")]
 _STYLES = {"running": "cyan", "done": "green", "failed": "red", "cancelled": "yellow"}
 
 
-@app.callback(invoke_without_command=True)
-def by_default(
-    context: typer.Context, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False
-) -> None:
-    if context.invoked_subcommand is None:
-        list_all(url, api_key, as_json)
-    pass_on(context)
-
-
-@app.command("list")
 def list_all(url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
     """List the jobs, oldest first. This is the default."""
     with connected(url, api_key) as (transport, _):
@@ -38,6 +27,9 @@ def list_all(url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson 
         _print(jobs)
     else:
         note("there are no jobs")
+
+
+app = group(list_all, "List, wait for and cancel the jobs on a server. An operation's --job starts one.")
 
 
 @app.command()

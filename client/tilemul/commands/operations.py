@@ -60,7 +60,8 @@ def command_for(operation: Operation) -> Callable[..., None]:
         png, pairs = fields.pop("png", None), fields.pop("pairs", None) or []
         files = [Output(png, media.PNG)] if png else []
         if output is not None and output not in ("inline", "stored", "none"):
-            files.append(Output(Path(output)))
+            is_picture = operation.report is TilesReport and output.lower().endswith(".png")
+            files.append(Output(Path(output), media.PNG if is_picture else None))
             fields["format"], output = files[-1].format(fields["format"]), None
         if url is None and (job or output == "stored"):
             raise InvalidOption(f"{'--job' if job else '--output stored'} needs a server; give its --url")

@@ -119,9 +119,20 @@ def given(operation: Operation, fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def pass_on(context: typer.Context) -> None:
-    """Options that stand before a subcommand count for it too, ahead of the environment."""
-    for name, variable in (("url", "TILEMUL_URL"), ("api_key", "TILEMUL_API_KEY")):
-        if context.params[name] is not None:
-            os.environ[variable] = context.params[name]
-    context.default_map = {str(context.invoked_subcommand): {"as_json": context.params["as_json"]}}
+def group(list_all: Callable[[str, str | None, bool], None], help: str) -> typer.Typer:
+    """Commands about what a server keeps, which list it unless told otherwise."""
+    app = typer.Typer(help=help)
+    app.command("list")(list_all)
+
+    @app.callback(invoke_without_command=True)
+    def begin(
+        context: typer.Context, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False
+    ) -> None:
+        if context.invoked_subcommand is None:
+            list_all(url, api_key, as_json)
+            return
+        # Options before a subcommand count for it too. As mere defaults they would lose to the environment.
+        os.environ.update(TILEMUL_URL=url, TILEMUL_API_KEY=api_key or "")
+        context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
+
+    return app

@@ -25,8 +25,8 @@ def tile_map(counts: Tensor, analysis: TileAnalysis) -> Text:
         for shade in row:
             picture.append(_MARKS[shade] * across, "blue" if shade else "dim")
         picture.append("\n")
-    unit = "a tile" if tiles.tiles_per_cell == (1, 1) else "{:,}×{:,} tiles".format(*tiles.tiles_per_cell)
-    legend = f"{_MARKS[0]} zero" + f"   {_MARKS[1:]} up to {tiles.cells.max():,.0f} non-zeros in {unit}" * bool(
+    unit = "tile" if tiles.tiles_per_cell == (1, 1) else "{:,}×{:,} tiles".format(*tiles.tiles_per_cell)
+    legend = f"{_MARKS[0]} zero" + f"   {_MARKS[1:]} up to {tiles.cells.max():,.0f} non-zeros per {unit}" * bool(
         tiles.cells.any()
     )
     return picture.append(legend, "dim")

@@ -1,5 +1,6 @@
 """A report, as tables for people."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -94,7 +95,7 @@ def _kernel(kernel: Kernel) -> list[Row]:
 
 
 def _timing(timing: Timing) -> Text:
-    phases = {name.removesuffix("_ms"): value for name, value in timing if value >= 0.005}
+    phases = {name.removesuffix("_ms"): value for name, value in timing if value >= timing.total_ms / 100}
     kernel = [Text(f"kernel {number(timing.kernel_ms)} ms", "cyan")] if timing.kernel_ms else []
     others = (Text(f"{name} {number(value)} ms") for name, value in phases.items() if name != "kernel")
     return Text(", ").join([*kernel, *others])
@@ -135,15 +136,23 @@ def _candidates(advice: Advice) -> Table:
         timed.append((plain(f"automatic: {advice.automatic.layout}", "cyan"), advice.automatic, "", ""))
     timed.sort(key=lambda row: row[1].kernel_ms)
     least = timed[0][1].kernel_ms
+    digits = max(2 - math.floor(math.log10(least or 1)), 0)
     rows = [
-        [name, size, fill, number(each.kernel_ms), _speedup(each), bar(least / (each.kernel_ms or 1), _BAR_WIDTH // 2)]
+        [
+            name,
+            size,
+            fill,
+            f"{each.kernel_ms:,.{digits}f}",
+            _speedup(each),
+            bar(least / (each.kernel_ms or 1), _BAR_WIDTH // 2),
+        ]
         for name, each, size, fill in timed
     ]
     return table(["format", ">size", ">fill", ">ms", ">speedup", ""], rows)
 
 
 def _speedup(measured: Measured) -> str:
-    return "" if measured.speedup is None else f"{number(measured.speedup)}×"
+    return "" if measured.speedup is None else f"{measured.speedup:,.2f}×"
 
 
 def _advice(advice: Advice) -> Iterator[Row]:

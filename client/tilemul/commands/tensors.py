@@ -11,23 +11,12 @@ from tilemul_worker.store import STORE
 from .._requests import Request, Stored, fetching
 from . import answers, reports
 from .outputs import Output
-from .parameters import DEFAULT_URL, FILE_HELP, ApiKey, AsJson, Server, connected, declare, given, pass_on
+from .parameters import DEFAULT_URL, FILE_HELP, ApiKey, AsJson, Server, connected, declare, given, group
 from .terminal import note, out, percent, plain, print_json, print_table, sizes
 
-app = typer.Typer(help="Store, list, fetch and delete the tensors on a server.")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The stored tensor's.")]
 
 
-@app.callback(invoke_without_command=True)
-def by_default(
-    context: typer.Context, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False
-) -> None:
-    if context.invoked_subcommand is None:
-        list_all(url, api_key, as_json)
-    pass_on(context)
-
-
-@app.command("list")
 def list_all(url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
     """List the stored tensors. This is the default."""
     with connected(url, api_key) as (transport, _):
@@ -41,6 +30,9 @@ def list_all(url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson 
             out.print(plain(each.id, "bold"), plain(f"  {_summary(_described(each))}"), sep="\n", soft_wrap=True)
     else:
         print_table(reports.descriptions({each.id: _described(each) for each in tensors}, "id"))
+
+
+app = group(list_all, "Store, list, fetch and delete the tensors on a server.")
 
 
 def add(*, url: Server = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False, **fields: Any) -> None:
