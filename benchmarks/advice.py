@@ -14,14 +14,14 @@ from tilemul_worker.execute import perform
 from tilemul_worker.operations.base import Operand
 
 THREADS, ROUNDS = 2, 7
-HOPELESS = 4  # A candidate that advise found this many times slower than the best is not measured again.
+HOPELESS = 4  # A sampled candidate that advise found this many times slower than the best is not measured again.
 
 
 def measured_again(name, a, formats):
     """Each format's median over turns that alternate, with a stored."""
     x = Operand(Tensor.dense(np.random.default_rng(0).random((a.shape[1], 128)).astype(a.dtype)))
     pinned = {format: Operand(to_format(a, format, RESOURCES.budget), (name, format), True) for format in formats}
-    options, turns = MatmulOptions(repeats=5, stats=False), {format: [] for format in formats}
+    options, turns = MatmulOptions(repeats=3, stats=False), {format: [] for format in formats}
     for _ in range(ROUNDS):
         for format, held in pinned.items():
             report = perform("matmul", {"a": held, "b": x}, {}, options, Context(RESOURCES, THREADS)).report
@@ -36,7 +36,8 @@ def main():
         a, started = operand(matrix), time.perf_counter()
         advice = perform("advise", {"a": a}, {}, AdviseOptions(), Context(RESOURCES, THREADS)).report.advice
         seconds, first = time.perf_counter() - started, advice.candidates[0].kernel_ms
-        times = measured_again(name, a.tensor, [x.format for x in advice.candidates if x.kernel_ms < HOPELESS * first])
+        formats = [x.format for x in advice.candidates if not x.sampled or x.kernel_ms < HOPELESS * first]
+        times = measured_again(name, a.tensor, formats)
         best = min(times, key=times.get)
         ratios.append(times[advice.best] / times[best])
         own = advice.automatic.kernel_ms / first

@@ -134,7 +134,8 @@ def test_formats_as_text(text):
 )
 def test_verdicts(times, own, words):
     candidates = [Candidate(format=name, kernel_ms=ms, speedup=None, bytes=0, fill=0) for name, ms in times.items()]
-    assert words in verdict(candidates, Automatic(layout=own[0], kernel_ms=own[1], speedup=None), "left")
+    assert words in verdict(candidates, Automatic(layout=own[0], kernel_ms=own[1], speedup=None), "left", 0.1)
+    assert "Sparsity pays" not in verdict(candidates, None, "left", 1)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ from tilemul_core.operations.advise import Automatic, Candidate
 from tilemul_core.operations.prune import Side
 
 _CLEAR = 1.15  # A smaller ratio between two times may be noise.
+_FULL = 0.9
 _TINY_MS = 0.01  # Below this, most of the time goes to starting a kernel.
 
 
-def verdict(candidates: Sequence[Candidate], automatic: Automatic | None, side: Side) -> str:
+def verdict(candidates: Sequence[Candidate], automatic: Automatic | None, side: Side, density: float) -> str:
     """The candidates are sorted, fastest first."""
     option = "a_format" if side == "left" else "b_format"
     dense = next((candidate for candidate in candidates if candidate.format == "dense"), None)
@@ -45,7 +46,11 @@ def verdict(candidates: Sequence[Candidate], automatic: Automatic | None, side: 
             advice += f", so give {option}={best.format}, without which it takes {own_ms / best.kernel_ms:.1f}× as long"
         elif automatic is not None:
             advice += f", and the service's own layout does as well, so {option} can be left out"
-    return f"{'Sparsity pays' if dense else 'Dense does not fit in memory'}: {advice}."
+    if dense is None:
+        return f"Dense does not fit in memory: {advice}."
+    if density > _FULL:
+        return f"The matrix has too few zeros to skip, but the sparse kernels beat the dense one here: {advice}."
+    return f"Sparsity pays: {advice}."
 
 
 def _times(slower: Candidate, ms: float) -> str:

@@ -59,7 +59,7 @@ def run(operands: Mapping[str, Operand], options: AdviseOptions, context: Contex
     )
     automatic = Automatic(layout=own.layout, **times(own)) if own else None
     advice = Advice(
-        verdict=verdict(candidates, automatic, options.side),
+        verdict=verdict(candidates, automatic, options.side, survey.nnz / math.prod(a.shape)),
         best=candidates[0].format,
         candidates=candidates,
         automatic=automatic,
