@@ -34,6 +34,8 @@ class Kernel(Section):
     name: str
     isa: str
     threads: int
+    workers: int = 1
+    """That took part. In a cluster, several share the panels of a large product."""
     layouts: dict[str, str]
     """The storage in which each operand was really read."""
     flops: int

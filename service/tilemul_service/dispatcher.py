@@ -4,28 +4,21 @@ import asyncio
 import bisect
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from tilemul_core.errors import Error, TimedOut, Unavailable, WorkerDied
-from tilemul_worker.messages import Call, Grant, Postponed, Reply, WorkerInfo
+from tilemul_worker.messages import Call, Grant, PanelCall, PanelResult, Postponed, Reply, WorkerInfo
 
 from .metrics import Metrics
 from .pools.base import Died, Gone, Machine, Worker
 from .scratch import Scratch
 from .settings import Settings
 from .shares import PATIENCE_SECONDS, Shares, Turn
+from .supervision import Observer as Observer
+from .supervision import Supervision
+from .warmth import Warmth, stored_ids
 
 _SPARE_ATTEMPTS = 3
 _log = logging.getLogger("tilemul")
-
-
-@dataclass(frozen=True)
-class Observer:
-    """Whoever follows a call as it runs."""
-
-    on_start: Callable[[], Awaitable[None]]
-    on_progress: Callable[[float], None]
 
 
 class Dispatcher:
@@ -33,6 +26,9 @@ class Dispatcher:
         self._settings, self._metrics = settings, metrics
         self._machines: dict[Machine, Shares] = {}
         self._workers: dict[Worker, Shares] = {}
+        self.warmth: dict[Worker, Warmth] = {}
+        self.faults: dict[str, str] = {}
+        self._most_workers = 0
         self._idle: list[Worker] = []  # A stack, so that a lone client keeps meeting the same warm caches.
         self._waiting: list[Turn] = []  # Oldest first.
         self._arriving = 0
@@ -47,21 +43,26 @@ class Dispatcher:
             lambda: sum(turn.memory_bytes for turn in self._running()),
         )
 
-    def workers(self) -> list[WorkerInfo]:
-        return [worker.info for worker in self._workers]
+    def workers(self, machine: Machine | None = None) -> list[WorkerInfo]:
+        return [worker.info for worker in self._workers if machine in (None, worker.machine)]
 
     def add(self, worker: Worker) -> None:
         shares = self._workers[worker] = self._machines.setdefault(worker.machine, Shares(worker.machine))
-        shares.cached_bytes[worker] = 0
+        shares.cached_bytes[worker], self.warmth[worker] = 0, Warmth()
+        self._most_workers = max(self._most_workers, len(self._workers))
         self._idle.insert(0, worker)
         self._dispatch()
 
     def remove(self, worker: Worker) -> None:
         if (shares := self._workers.pop(worker, None)) is not None:
-            del shares.cached_bytes[worker]
+            del shares.cached_bytes[worker], self.warmth[worker]
             self._metrics.worker_restarts.inc()
         if worker in self._idle:
             self._idle.remove(worker)
+        self._machines = {
+            key: shares for key, shares in self._machines.items() if shares.cached_bytes or shares.running
+        }
+        self._dispatch()  # A call may have been waiting for this machine's memory.
 
     def turn_away(self, error: Error) -> None:
         while self._waiting and not self._workers:
@@ -79,14 +80,14 @@ class Dispatcher:
 
     async def run(self, call: Call, scratch: Scratch, observer: Observer | None = None) -> Reply:
         """Wait for a worker and run the call, once more if the worker dies. Cancelling this stops the work."""
-        turn, deaths, misses = Turn(), 0, 0
+        turn, deaths, misses = Turn(stored_ids=stored_ids(call)), 0, 0
         while True:
             try:
                 return await self._attempt(turn, call, scratch, observer)
             except Postponed:
                 self._metrics.postponed.inc()
-            except Gone:  # The call never started, so it is not to blame. Every idle worker may turn out to be dead.
-                if (misses := misses + 1) > self._settings.workers + _SPARE_ATTEMPTS:
+            except Gone:  # Every idle worker may turn out to be dead.
+                if (misses := misses + 1) > self._most_workers + _SPARE_ATTEMPTS:
                     raise Unavailable("the workers keep dying before they take this request") from None
             except Died:
                 _log.warning("a worker died during request %s", call.id)
@@ -96,6 +97,7 @@ class Dispatcher:
                 raise TimedOut(f"the operation ran for over {self._settings.timeout:g} seconds (--timeout)") from None
 
     async def _attempt(self, turn: Turn, call: Call, scratch: Scratch, observer: Observer | None) -> Reply:
+        supervision = Supervision(self, turn, scratch, observer)
         try:
             bisect.insort(self._waiting, turn, key=lambda turn: turn.arrived)
             self._dispatch()
@@ -104,20 +106,25 @@ class Dispatcher:
                 await turn.called
             if observer is not None:
                 await observer.on_start()
-            if (worker := turn.worker) is None or (shares := self._workers.get(worker)) is None:
-                raise Gone
-            memory = max(turn.memory_bytes, shares.uncounted_bytes)
-            queue_ms = 1000 * (turn.started - turn.arrived)
-            grant = Grant(turn.cores, memory, shares.cache_bytes_for(worker), scratch.inline_bytes(), queue_ms)
+            worker, grant = self._granted(turn, scratch)
             async with asyncio.timeout(self._settings.timeout):
-                reply = await worker.run(call, grant, _Supervisor(self, turn, scratch, observer))
+                reply = await worker.run(call, grant, supervision)
             if reply.usage is not None and worker in self._workers:
-                shares.cached_bytes[worker] = reply.usage.cached_bytes
+                self._workers[worker].cached_bytes[worker] = reply.usage.cached_bytes
+                self.warmth[worker].note(turn.stored_ids)
             return reply
         finally:
-            self._leave(turn)
+            self.leave(turn)
+            if supervision.splits:
+                await asyncio.gather(*(split.close() for split in supervision.splits))
 
-    def _leave(self, turn: Turn) -> None:
+    def _granted(self, turn: Turn, scratch: Scratch) -> tuple[Worker, Grant]:
+        if (worker := turn.worker) is None or (shares := self._workers.get(worker)) is None:
+            raise Gone
+        memory, queue_ms = max(turn.memory_bytes, shares.uncounted_bytes), 1000 * (turn.started - turn.arrived)
+        return worker, Grant(turn.cores, memory, shares.cache_bytes_for(worker), scratch.inline_bytes(), queue_ms)
+
+    def leave(self, turn: Turn) -> None:
         worker, turn.worker, turn.called = turn.worker, None, None
         if worker is not None:
             self._machines[worker.machine].running.remove(turn)
@@ -132,8 +139,7 @@ class Dispatcher:
         at, is_short_of_memory = 0, False
         while self._idle and at < len(self._waiting):
             turn = self._waiting[at]
-            fitting = (worker for worker in reversed(self._idle) if self._workers[worker].has_memory_for(turn))
-            if (is_short_of_memory and turn.memory_bytes) or (worker := next(fitting, None)) is None:
+            if (is_short_of_memory and turn.memory_bytes) or (worker := self._best_for(turn)) is None:
                 at, is_short_of_memory = at + 1, True
                 continue
             shares = self._workers[worker]
@@ -141,11 +147,31 @@ class Dispatcher:
                 if self._reminder is None:
                     self._reminder = asyncio.get_running_loop().call_later(PATIENCE_SECONDS / 2, self._remind)
                 return
-            turn.worker, turn.cores, turn.started = worker, cores, time.perf_counter()
-            shares.running.append(self._waiting.pop(at))
-            self._idle.remove(worker)
+            self._seat(self._waiting.pop(at), worker, cores)
             if turn.called is not None and not turn.called.done():
                 turn.called.set_result(None)
+
+    def _best_for(self, turn: Turn) -> Worker | None:
+        """Free cores count most, then plans that are warm, then having run last."""
+        fitting = (worker for worker in reversed(self._idle) if self._has_memory(worker.machine, turn))
+        if len(self._machines) == 1 and not turn.stored_ids:
+            return next(fitting, None)
+        has_cores = {machine: shares.free_cores() > 0 for machine, shares in self._machines.items()}
+        return max(
+            fitting, key=lambda one: (has_cores[one.machine], self.warmth[one].count(turn.stored_ids)), default=None
+        )
+
+    def _has_memory(self, machine: Machine, turn: Turn) -> bool:
+        """A call that seems too large for one machine waits for another, if any is large enough."""
+        needed = turn.memory_bytes
+        if needed > machine.memory_bytes and any(needed <= worker.machine.memory_bytes for worker in self._workers):
+            return False
+        return self._machines[machine].has_memory_for(turn)
+
+    def _seat(self, turn: Turn, worker: Worker, cores: int) -> None:
+        turn.worker, turn.cores, turn.started = worker, cores, time.perf_counter()
+        self._workers[worker].running.append(turn)
+        self._idle.remove(worker)
 
     def _remind(self) -> None:
         self._reminder = None
@@ -162,30 +188,29 @@ class Dispatcher:
         assert turn.worker is not None
         turn.memory_bytes = total_bytes
         would_overtake = any(other.memory_bytes and other.arrived < turn.arrived for other in self._waiting)
-        if would_overtake or not self._machines[turn.worker.machine].has_memory_for(turn):
+        if would_overtake or not self._has_memory(turn.worker.machine, turn):
             raise Postponed
 
     def use_threads(self, turn: Turn, count: int) -> None:
         turn.cores = min(turn.cores, count)
         self._dispatch()
 
+    def is_wanted(self) -> bool:
+        return bool(self._waiting)
 
-@dataclass
-class _Supervisor:
-    dispatcher: Dispatcher
-    turn: Turn
-    scratch: Scratch
-    observer: Observer | None
+    def spare_workers(self, beside: Worker) -> list[Worker]:
+        """One on each other machine that has nothing to do. Another type of CPU would give other bits."""
+        idle = (worker for worker in self._idle if not self._workers[worker].running and not self._waiting)
+        return list({worker.machine: worker for worker in idle if worker.info.cpu == beside.info.cpu}.values())
 
-    def progress(self, fraction: float) -> None:
-        if self.observer is not None:
-            self.observer.on_progress(fraction)
+    def borrow(self, worker: Worker, max_cores: int) -> Turn:
+        """A spare worker, for panels. `leave` gives it back."""
+        self._seat(turn := Turn(), worker, min(worker.machine.cores, max_cores))
+        return turn
 
-    def use_threads(self, count: int) -> None:
-        self.dispatcher.use_threads(self.turn, count)
-
-    def reserve_memory(self, total_bytes: int) -> None:
-        self.dispatcher.reserve_memory(self.turn, total_bytes)
-
-    def reserve_scratch(self, more_bytes: int) -> None:
-        self.scratch.reserve(more_bytes)
+    async def run_panel(self, turn: Turn, call: PanelCall, scratch: Scratch) -> PanelResult:
+        worker, grant = self._granted(turn, scratch)
+        result = await worker.run_panel(call, grant, Supervision(self, turn, scratch))
+        if worker in self._workers:
+            self._workers[worker].cached_bytes[worker] = result.cached_bytes
+        return result

@@ -5,12 +5,14 @@ import math
 import resource
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 
 import uvicorn
 
 from . import data_folder
 from .app import create_app
 from .connections import Connection
+from .pools.base import Pool
 from .pools.local import LocalPool
 from .settings import CannotStart, Settings, is_loopback
 
@@ -32,9 +34,8 @@ def serve(settings: Settings) -> None:
                 _log.info("Requests need the API key in %s", key_file)
         except OSError as error:
             raise CannotStart(f"cannot use {settings.data} as the data folder: {error.strerror}") from None
-        _log.info("Starting %d workers, with data in %s", settings.workers, settings.data)
         uvicorn.run(
-            create_app(settings, LocalPool(settings)),
+            create_app(settings, _pool(settings)),
             host=settings.host,
             port=settings.port,
             workers=1,
@@ -48,3 +49,15 @@ def serve(settings: Settings) -> None:
             proxy_headers=False,
             server_header=False,
         )
+
+
+def _pool(settings: Settings) -> Pool:
+    if settings.scheduler is None:
+        _log.info("Starting %d workers, with data in %s", settings.workers, settings.data)
+        return LocalPool(settings)
+    if find_spec("distributed") is None:
+        raise CannotStart("--scheduler needs the extra cluster: pip install 'tilemul[cluster]'")
+    from .pools.cluster import ClusterPool  # It imports Dask.
+
+    _log.info("Using the workers of %s, with data in %s", settings.scheduler, settings.data)
+    return ClusterPool(settings, settings.scheduler)

@@ -22,6 +22,12 @@ class Settings:
     port: int = 8000
     data: Path = field(default_factory=lambda: platformdirs.user_data_path("tilemul"))
     workers: int = max(usable_cores(), 2)
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers take the place of local ones."""
+    scheduler_ca: Path | None = None
+    scheduler_cert: Path | None = None
+    scheduler_key: Path | None = None
+    warm_up: bool = False
     api_key: str | None = field(default=None, repr=False)
     max_upload_bytes: int = 4 << 30
     max_json_bytes: int = 128 << 20

@@ -18,6 +18,7 @@ class Turn:
     arrived: float = field(default_factory=time.perf_counter)
     memory_bytes: int = 0
     """Its estimate, or 0 while that is too small to count."""
+    stored_ids: list[str] = field(default_factory=list)
     cores: int = 0
     started: float = 0
     worker: Worker | None = None
@@ -38,9 +39,12 @@ class Shares:
         others = sum(other.memory_bytes for other in self.running if other is not turn)
         return not others or others + turn.memory_bytes <= self._machine.memory_bytes
 
+    def free_cores(self) -> int:
+        return self._machine.cores - sum(turn.cores for turn in self.running)
+
     def take_cores(self, contenders: int) -> int:
         """An even share of the free cores, or else half of those of the call that has most. 0 means ask again soon."""
-        if (free := self._machine.cores - sum(turn.cores for turn in self.running)) > 0:
+        if (free := self.free_cores()) > 0:
             return max(free // contenders, 1)
         richest = max(self.running, key=lambda turn: turn.cores)
         if richest.cores == 1:

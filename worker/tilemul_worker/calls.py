@@ -16,12 +16,13 @@ from tilemul_core.tensor import Tensor
 from .allowance import Allowance, ReservingBudget
 from .cache import lookups
 from .context import Context, Resources
+from .crew import Crew
 from .execute import perform
 from .folders import Folders
 from .mappings import Mappings
 from .members import Members, matching
 from .memory import Arena
-from .messages import Call, Grant, Reply, Setup, Supervisor, Usage
+from .messages import Call, Grant, PanelCall, PanelResult, Reply, Setup, Supervisor, Usage
 from .operands import bind, read_operand
 from .operations.base import Operand
 from .replies import inline_reply, joined_reply
@@ -30,6 +31,7 @@ from .store import STORE, Store, StoredTensor
 from .tiles.describe import describe
 
 _DEFAULTS = Options()
+_LARGE_BYTES = 32 << 20
 
 
 class Worker:
@@ -40,10 +42,9 @@ class Worker:
         self.mappings = Mappings(Store(self._folders), self.resources.cache)
 
     def answer(self, call: Call, grant: Grant, supervisor: Supervisor, is_cancelled: Callable[[], bool]) -> Reply:
-        allowance = Allowance(supervisor, grant.memory_bytes, self._folders.scratch, call.id)
-        self.resources.budget = ReservingBudget(self._setup.max_tensor_bytes, allowance)
-        self.resources.cache.limit(grant.cache_bytes)
-        context = Context(self.resources, grant.threads, supervisor.progress, is_cancelled, Stopwatch(grant.queue_ms))
+        allowance = self._allow(call.id, grant, supervisor)
+        crew, stopwatch = Crew(call, supervisor, allowance), Stopwatch(grant.queue_ms)
+        context = Context(self.resources, grant.threads, supervisor.progress, is_cancelled, stopwatch, crew)
         with context.stopwatch.phase("decode"):
             for given in (call.body, *call.fields.values()):
                 if isinstance(given, Upload):
@@ -53,7 +54,7 @@ class Worker:
             if (threads := arguments.options.threads) is not None and threads < grant.threads:
                 supervisor.use_threads(threads)
             members = matching(operation, arguments, context.budget)
-            operands = {} if members else self._read(call, arguments, allowance)
+            operands = {} if members else self._read(call, arguments, allowance, crew, context)
         if members is None:
             reply, timing = _reply(call, arguments, operands, context, allowance, grant.inline_bytes)
         else:
@@ -62,10 +63,37 @@ class Worker:
         lookups.clear()
         return reply._replace(usage=usage)
 
-    def _read(self, call: Call, arguments: Arguments, allowance: Allowance) -> dict[str, Operand]:
+    def help(
+        self, call: PanelCall, grant: Grant, supervisor: Supervisor, is_cancelled: Callable[[], bool]
+    ) -> PanelResult:
+        from .helping import compute_panel  # Only what is used is loaded.
+
+        allowance = self._allow(call.id, grant, supervisor)
+        context = Context(self.resources, grant.threads, is_cancelled=is_cancelled)
+        return compute_panel(call, self.mappings, context, allowance)
+
+    def _allow(self, call_id: str, grant: Grant, supervisor: Supervisor) -> Allowance:
+        allowance = Allowance(supervisor, grant.memory_bytes, self._folders.scratch, call_id)
+        self.resources.budget = ReservingBudget(self._setup.max_tensor_bytes, allowance)
+        self.resources.cache.limit(grant.cache_bytes)
+        return allowance
+
+    def _recall_description(self, identifier: str, job: str | None, context: Context) -> None:
+        """From the file's header, since counting tiles anew could take more memory than the operation."""
+        with Store(self._folders).first(lambda path: Path(path).open("rb"), identifier, job) as file:
+            description = stored.read_header(file).description
+        if description.tiles is not None:
+            context.known[identifier, ("description", description.tiles.tile)] = description
+
+    def _read(
+        self, call: Call, arguments: Arguments, allowance: Allowance, crew: Crew, context: Context
+    ) -> dict[str, Operand]:
         def stored_tensor(identifier: str) -> Tensor:
-            tensor = self.mappings.get(identifier, call.id if call.is_job else None)
+            job = call.id if call.is_job else None
+            tensor = crew.stored[identifier] = self.mappings.get(identifier, job)
             allowance.add_stored(tensor.nbytes)
+            if tensor.nbytes > _LARGE_BYTES:
+                self._recall_description(identifier, job, context)
             return tensor
 
         operands, budget = {}, self.resources.budget

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,6 +16,7 @@ from tilemul_core.dtypes import Array, DType
 from tilemul_core.errors import Cancelled
 
 from .cache import Cache
+from .crew import Crew
 from .jit.compiler import Jit
 from .jit.cpu import Cpu, host_cpu
 from .jit.team import Team
@@ -55,6 +56,10 @@ class Context:
     on_progress: Callable[[float], None] = lambda fraction: None
     is_cancelled: Callable[[], bool] = lambda: False
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    crew: Crew | None = None
+    """Other workers, which may take panels of a large product."""
+    known: dict[Hashable, Any] = field(default_factory=dict)
+    """What `remember` gives during this request, whatever the cache drops."""
 
     @property
     def budget(self) -> Budget:
@@ -71,7 +76,9 @@ class Context:
 
     def remember(self, key: Hashable | None, what: Hashable, make: Callable[[], Value]) -> Value:
         """`make()`, kept for later requests if `key` names a stored tensor."""
-        return make() if key is None else self.resources.cache.get((key, what), make)
+        if key is None:
+            return make()
+        return self.known.get((key, what)) or self.resources.cache.get((key, what), make)
 
     def checkpoint(self, fraction: float) -> None:
         """Report progress, and stop here if the work was cancelled."""

@@ -23,6 +23,8 @@ class Setup:
     max_tensor_bytes: int
     max_idle_bytes: int
     """Memory that it may keep for the next call's arrays."""
+    warms_up: bool = False
+    """Whether to compile the common kernels first."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class WorkerInfo:
     pid: int
     host: str
     cpu: dict[str, Any]
+    devices: list[dict[str, Any]]
 
 
 class Call(NamedTuple):
@@ -79,6 +82,36 @@ class Reply(NamedTuple):
     usage: Usage | None = None
 
 
+class Offer(NamedTuple):
+    """Panels of a large product, which other workers may take."""
+
+    call_id: str
+    name: str | None
+    """The sparse operand's id, if it is stored."""
+    panels: tuple[int, ...]
+    threads: int | None
+    """The most that helpers may use in all."""
+    work: bytes
+    """Says what to compute and where the operands lie. Only workers read it."""
+
+
+class PanelCall(NamedTuple):
+    id: str
+    """Of the call that it is part of."""
+    number: int
+    work: bytes
+
+
+class PanelResult(NamedTuple):
+    number: int
+    path: Path
+    """A scratch file with the panel's rows of the result."""
+    worker: tuple[str, int]
+    effort: tuple[Any, ...]
+    seconds: float
+    cached_bytes: int
+
+
 class Postponed(BaseException):
     """The call needs memory that others hold, and must start again later. No failure, so no handler of one stops it."""
 
@@ -96,3 +129,11 @@ class Supervisor(Protocol):
 
     def reserve_scratch(self, more_bytes: int) -> None:
         """Raises an Error if there is no room."""
+
+    def has_helpers(self) -> bool:
+        """Whether a worker on another machine is free to take panels."""
+
+    def share(self, offer: Offer) -> None: ...
+
+    def next_panel(self) -> PanelResult | int | None:
+        """Of the last offer: a helper's result, the number of a panel to compute, or None while there is neither."""

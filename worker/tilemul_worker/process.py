@@ -1,8 +1,8 @@
-"""A worker process: `python -m tilemul_worker.process SOCKET SHARED`, with the descriptors that `wire` describes.
+"""A worker process: `python -m tilemul_worker.process SOCKET [SHARED]`, with the descriptors that `wire` describes.
 
-It answers a "setup" with its "info", and then each "call" with a "reply" or a "failure". During a call it may receive
-"cancel", and send the names of the Supervisor's methods; those that reserve get a "refusal", which may be None.
-It exits when its standard input closes, as that does when its parent dies.
+It answers a "setup" with its "info", and then each "call" with a "reply", each "panel" with a "result", or either
+with a "failure". Meanwhile it may receive "cancel", and send the names of the Supervisor's methods, most of which get
+an "answer". It exits when its standard input closes, as that does when its parent dies.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .messages import Postponed, Setup, WorkerInfo
+from .messages import Offer, PanelResult, Postponed, Setup, WorkerInfo
 from .wire import PREFIX, Wire
 
 _POLL_SECONDS = 0.02
@@ -60,10 +60,10 @@ class _Parent:
         if (now := time.monotonic()) > self._next_progress:
             with self._lock:
                 self._next_progress = now + _POLL_SECONDS
-                self.send("progress", float(fraction))
+                self.send("progress", (float(fraction),))
 
     def use_threads(self, count: int) -> None:
-        self.send("use_threads", count)
+        self.send("use_threads", (count,))
 
     def reserve_memory(self, total_bytes: int) -> None:
         self._ask("reserve_memory", int(total_bytes))
@@ -71,13 +71,24 @@ class _Parent:
     def reserve_scratch(self, more_bytes: int) -> None:
         self._ask("reserve_scratch", int(more_bytes))
 
-    def _ask(self, method: str, argument: int) -> None:
+    def has_helpers(self) -> bool:
+        return bool(self._ask("has_helpers"))
+
+    def share(self, offer: Offer) -> None:
+        self._ask("share", offer)
+
+    def next_panel(self) -> PanelResult | int | None:
+        turn: PanelResult | int | None = self._ask("next_panel")
+        return turn
+
+    def _ask(self, method: str, *arguments: object) -> Any:
         with self._lock:
-            self.send(method, argument)
+            self.send(method, arguments)
             while (message := self.receive())[0] == "cancel":
                 self._is_cancelled = True
-        if (refusal := message[1]) is not None:
-            raise refusal
+        if isinstance(answer := message[1], BaseException):
+            raise answer
+        return answer
 
     def _read(self, size: int) -> bytes:
         content = self._connection.recv(size, socket.MSG_WAITALL)
@@ -100,18 +111,28 @@ def _serve(parent: _Parent) -> None:
 
     pass_cache.install(passes)  # Before any pass is declared.
     from .calls import Worker
+    from .gpu.devices import list_devices
 
     worker = Worker(setup)
+    if setup.warms_up:
+        from .warm_up import warm_up
+
+        gc.enable()
+        warm_up(worker.resources)
     heap.settle()
     gc.enable()
-    parent.send("info", WorkerInfo(os.getpid(), socket.gethostname(), dataclasses.asdict(worker.resources.jit.cpu)))
+    cpu = dataclasses.asdict(worker.resources.jit.cpu)
+    parent.send("info", WorkerInfo(os.getpid(), socket.gethostname(), cpu, list_devices()))
     next_sweep = 0.0
     while True:
-        if parent.has_message(_SWEEP_SECONDS) and (message := parent.receive())[0] == "call":
-            call, grant = message[1]
+        if parent.has_message(_SWEEP_SECONDS) and (message := parent.receive())[0] in ("call", "panel"):
+            kind, (call, grant) = message
             parent.begin_call()
             try:
-                parent.send("reply", worker.answer(call, grant, parent, parent.is_cancelled))
+                if kind == "call":
+                    parent.send("reply", worker.answer(call, grant, parent, parent.is_cancelled))
+                else:
+                    parent.send("result", worker.help(call, grant, parent, parent.is_cancelled))
             except Postponed as postponed:
                 parent.send("failure", postponed)
             except Exception as failure:  # To unpickle anything but an Error, the service might need a compiler.
@@ -136,7 +157,8 @@ def main() -> None:
     with contextlib.suppress(OSError):  # If memory runs out, Linux should kill a worker rather than the server.
         Path("/proc/self/oom_score_adj").write_text("500")
     with contextlib.suppress(EOFError, ConnectionError):
-        _serve(_Parent(socket.socket(fileno=int(sys.argv[1])), Wire(int(sys.argv[2]))))
+        connection, *shared = map(int, sys.argv[1:])
+        _serve(_Parent(socket.socket(fileno=connection), Wire(shared[0] if shared else None)))
     os._exit(1)
 
 

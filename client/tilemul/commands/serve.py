@@ -34,6 +34,13 @@ def serve(
     port: Annotated[int, _option("port", "The port to listen on.", min=0, max=65535)] = _DEFAULTS.port,
     data: Annotated[Path, _option("data", "The folder for stored tensors and compiled code.")] = _DEFAULTS.data,
     workers: Annotated[int, _option("workers", "Worker processes.", min=1)] = _DEFAULTS.workers,
+    scheduler: Annotated[
+        str | None, _option("scheduler", "A Dask scheduler whose workers replace the local ones.", metavar="ADDRESS")
+    ] = None,
+    scheduler_ca: Annotated[Path | None, _option("scheduler_ca", "For tls://, the cluster's authority.")] = None,
+    scheduler_cert: Annotated[Path | None, _option("scheduler_cert", "For tls://, this server's certificate.")] = None,
+    scheduler_key: Annotated[Path | None, _option("scheduler_key", "For tls://, its private key.")] = None,
+    warm_up: Annotated[bool, _option("warm_up", "Compile the common kernels before a worker takes requests.")] = False,
     api_key: Annotated[
         str | None, _option("api_key", "The key that callers must send. Off loopback, the default is DATA/api-key.")
     ] = None,
@@ -78,6 +85,11 @@ def serve(
         port=port,
         data=data,
         workers=workers,
+        scheduler=(scheduler or "").strip() or None,
+        scheduler_ca=scheduler_ca,
+        scheduler_cert=scheduler_cert,
+        scheduler_key=scheduler_key,
+        warm_up=warm_up,
         api_key=(api_key or "").strip() or None,
         max_upload_bytes=max_upload_bytes,
         max_json_bytes=max_json_bytes,

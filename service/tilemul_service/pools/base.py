@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tilemul_core.errors import Error
-from tilemul_worker.messages import Call, Grant, Reply, Supervisor, WorkerInfo
+from tilemul_worker.messages import Call, Grant, PanelCall, PanelResult, Reply, Supervisor, WorkerInfo
 
 
 class Gone(Exception):
-    """The worker had died before it took the call."""
+    """The worker had died before it took the call, or was lost with its machine. The call is not to blame."""
 
 
 class Died(Exception):
@@ -35,6 +35,9 @@ class Worker(Protocol):
     async def run(self, call: Call, grant: Grant, supervisor: Supervisor) -> Reply:
         """Raises Gone, Died, Postponed or an Error. If it is cancelled, it ends only when the work has stopped."""
 
+    async def run_panel(self, call: PanelCall, grant: Grant, supervisor: Supervisor) -> PanelResult:
+        """As `run`."""
+
     def narrow(self, cores: int) -> None:
         """Keep the running call to fewer cores than it was granted."""
 
@@ -42,10 +45,16 @@ class Worker(Protocol):
 class Roster(Protocol):
     """Whom a pool tells about its workers."""
 
+    faults: dict[str, str]
+    """What keeps a scheduler or a worker from being used, by its address."""
+
     def add(self, worker: Worker) -> None: ...
 
     def remove(self, worker: Worker) -> None:
         """To be called before a call that it was running ends."""
+
+    def workers(self, machine: Machine | None = None) -> list[WorkerInfo]:
+        """All of them, or those on one machine."""
 
     def turn_away(self, error: Error) -> None:
         """If there is no worker, fail the calls that wait for one."""
@@ -56,7 +65,7 @@ class Pool(Protocol):
     """The largest body or result that it would rather carry than have written to a file."""
 
     async def start(self, roster: Roster) -> None:
-        """Return once the workers can compute."""
+        """Return once the workers that it starts itself can compute."""
 
     async def stop(self) -> None:
         """Leave no worker behind."""

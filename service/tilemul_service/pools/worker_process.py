@@ -8,64 +8,43 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
-from tilemul_core.errors import Error
-from tilemul_worker.messages import Call, Grant, Postponed, Reply, Setup, Supervisor, WorkerInfo
-from tilemul_worker.wire import PREFIX, Wire
+from tilemul_worker.child import spawn
+from tilemul_worker.messages import Call, Grant, Reply, Setup, Supervisor
+from tilemul_worker.wire import Wire
 
 from .base import Died, Gone, Machine, Roster
-
-_GRACE_SECONDS = 1.5  # For cancelled work to stop by itself, which spares the worker and its caches.
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
+from .conversation import Conversation
 
 
-class WorkerProcess(asyncio.Protocol):
-    info: WorkerInfo
-
-    def __init__(self, machine: Machine, roster: Roster, confined: set[int]) -> None:
+class WorkerProcess(Conversation, asyncio.Protocol):
+    def __init__(self, machine: Machine, roster: Roster, shared_bytes: int, confined: set[int]) -> None:
         """`confined` holds the CPUs to which any of the machine's workers have been narrowed."""
-        self.machine, self._roster = machine, roster
-        self._all_confined, self._confined = confined, set[int]()
-        self.ended = asyncio.Event()
+        super().__init__(machine, roster)
+        self._shared_bytes, self._all_confined, self._confined = shared_bytes, confined, set[int]()
         self._process: subprocess.Popen[bytes] | None = None
-        self._received = bytearray()
-        self._answer: asyncio.Future[Any] | None = None
-        self._supervisor: Supervisor | None = None
-        self._has_spoken = False
+        self._transport: asyncio.Transport | None = None
 
-    async def start(self, setup: Setup, shared_bytes: int) -> None:
+    async def start(self, setup: Setup) -> None:
         ours, theirs = socket.socketpair()
         with theirs, _memory_file() as shared:
             await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
-            shared.truncate(shared_bytes)
-            self._wire, descriptors = Wire(shared.fileno()), [theirs.fileno(), shared.fileno()]
-            # -P keeps whatever lies in the current folder from being imported.
-            command = [sys.executable, "-P", "-m", "tilemul_worker.process", *map(str, descriptors)]
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=descriptors, env=os.environ | _ONE_THREAD
-            )
-        self.info = await self._exchange("setup", setup)
-        if not self.ended.is_set():
-            self._roster.add(self)
+            shared.truncate(self._shared_bytes)
+            wire, self._process = Wire(shared.fileno()), spawn(theirs.fileno(), shared.fileno())
+        await self._greet(setup, wire)
 
     async def stop(self) -> None:
-        self._kill()
+        self._end(Gone())
         if self._process is not None:
             await asyncio.to_thread(self._process.communicate)
 
     async def run(self, call: Call, grant: Grant, supervisor: Supervisor) -> Reply:
-        self._supervisor = supervisor
         try:
-            reply: Reply = await self._exchange("call", (call, grant))
-        except asyncio.CancelledError:
-            await self._cancel()
-            raise
+            return await super().run(call, grant, supervisor)
         finally:
-            self._supervisor = None
             if self._confined:
                 self._confine(None)
-        return reply
 
     def narrow(self, cores: int) -> None:
         """A kernel cannot drop threads while it runs, but the system can keep them to fewer CPUs."""
@@ -81,74 +60,24 @@ class WorkerProcess(asyncio.Protocol):
                 for thread in [] if self.ended.is_set() else Path(f"/proc/{self.info.pid}/task").iterdir():
                     os.sched_setaffinity(int(thread.name), self._confined or cpus)
 
-    def _exchange(self, kind: str, value: object = None) -> "asyncio.Future[Any]":
-        if self.ended.is_set() or self._transport.is_closing():
-            self._kill()
-            raise Gone
-        self._answer, self._has_spoken = asyncio.get_running_loop().create_future(), False
-        self._transport.write(self._wire.encode(kind, value))
-        return self._answer
+    def _send(self, content: bytes) -> None:
+        if self._transport is None or self._transport.is_closing():
+            self._end(Died() if self._has_spoken else Gone())
+        else:
+            self._transport.write(content)
 
-    async def _cancel(self) -> None:
-        if self._answer is None:
-            return
-        try:
-            with contextlib.suppress(Died, Gone, Error, Postponed, TimeoutError):
-                async with asyncio.timeout(_GRACE_SECONDS):
-                    await self._exchange("cancel")
-        finally:
-            if self._answer is not None:
-                self._kill()
-
-    def _kill(self) -> None:
+    def _hang_up(self) -> None:
         if self._process is not None:
             self._process.kill()
-        if not self.ended.is_set():
-            self.ended.set()
-            self._roster.remove(self)
-            with contextlib.suppress(AttributeError):  # It may have failed to connect.
-                self._transport.abort()
+        if self._transport is not None:
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        received = self._received
-        received += data
-        while len(received) >= PREFIX.size:
-            length, head_bytes = PREFIX.unpack_from(received)
-            if len(received) < (end := PREFIX.size + length):
-                return
-            kind, value = self._wire.decode(bytes(received[PREFIX.size : end]), head_bytes)
-            del received[:end]
-            self._has_spoken = True
-            if kind in ("info", "reply", "failure"):
-                self._settle(value)
-            else:
-                self._relay(kind, value)
-
     def connection_lost(self, failure: Exception | None) -> None:
-        self._kill()
         # A socket is reset, not just closed, if its other end goes without having read what was sent.
-        self._settle(Gone() if isinstance(failure, ConnectionError) and not self._has_spoken else Died())
-
-    def _relay(self, method: str, argument: float) -> None:
-        refusal: BaseException | None = None
-        try:
-            getattr(self._supervisor, method)(argument)
-        except (Error, Postponed) as raised:
-            refusal = raised
-        if method.startswith("reserve"):
-            self._transport.write(self._wire.encode("refusal", refusal))
-
-    def _settle(self, outcome: object) -> None:
-        answer, self._answer = self._answer, None
-        if answer is None or answer.done():
-            return
-        if isinstance(outcome, BaseException):
-            answer.set_exception(outcome)
-        else:
-            answer.set_result(outcome)
+        self._end(Gone() if isinstance(failure, ConnectionError) and not self._has_spoken else Died())
 
 
 def _memory_file() -> BinaryIO:

@@ -34,8 +34,12 @@ class Worker(BaseModel):
 class Info(BaseModel):
     version: str
     cpu: dict[str, Any] | None
+    devices: list[dict[str, Any]]
+    """What the option `device` can name on at least one worker."""
     limits: dict[str, int | float]
     workers: list[Worker]
+    faults: dict[str, str]
+    """Why the scheduler, or one of its workers, is not in use, by its address."""
 
 
 def install(
@@ -54,7 +58,7 @@ def install(
     @app.get("/readyz", summary="Whether a worker can compute", tags=["status"])
     async def readiness() -> Status:
         if not dispatcher.workers():
-            raise Unavailable("no worker is running")
+            raise Unavailable("no worker is running" + "; /v1/info says why" * bool(dispatcher.faults))
         return Status()
 
     @app.get("/v1/info", summary="The version, the CPU, the limits and the workers", tags=["status"])
@@ -63,9 +67,11 @@ def install(
         return Info(
             version=app.version,
             cpu=workers[0].cpu if workers else None,
+            devices=list({str(device): device for worker in workers for device in worker.devices}.values()),
             limits={name: getattr(settings, name) for name in _LIMITS}
             | {"max_rank": MAX_RANK, "max_repeats": MAX_REPEATS},
             workers=[Worker(pid=worker.pid, host=worker.host) for worker in workers],
+            faults=dispatcher.faults,
         )
 
     @app.get("/", include_in_schema=False)

@@ -14,6 +14,7 @@ from ..products.dense_result import dense_result
 from ..products.request import Effort, Request
 from ..products.selected_result import selected_result
 from ..products.sparse_result import sparse_result
+from ..products.split_result import cut_for, split_result
 from ..sharing import without_progress
 from .base import Operand, Outcome, finished
 
@@ -36,6 +37,9 @@ def _on_cpu(request: Request, context: Context) -> Outcome:
     options = request.options
     if options.tf32:
         raise InvalidOption("tf32 is a GPU's way to multiply; give device=cuda, or leave tf32 out", "tf32")
+    if cut := cut_for(request, context):
+        result, effort, workers = split_result(request, cut, context)
+        return Outcome(result, {"kernel": _kernel_report(effort, context.cpu.isa, request, context, workers)})
     compute = _computation(request, context if options.repeats == 1 else without_progress(context))
     computed, effort = context.measure(compute, options.repeats)
     result = computed if isinstance(computed, Tensor) else Tensor.dense(computed)
@@ -68,12 +72,13 @@ def _computation(request: Request, context: Context) -> Callable[[], tuple[Tenso
     return converted
 
 
-def _kernel_report(effort: Effort, isa: str, request: Request, context: Context) -> Kernel:
+def _kernel_report(effort: Effort, isa: str, request: Request, context: Context, workers: int = 1) -> Kernel:
     seconds = context.stopwatch.kernel_seconds or math.inf
     return Kernel(
         name=effort.name,
         isa=isa,
         threads=effort.threads,
+        workers=workers,
         layouts=dict(zip("ab", effort.layouts, strict=True)),
         flops=effort.flops,
         gflops=effort.flops / seconds / 1e9,

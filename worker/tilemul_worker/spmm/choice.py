@@ -20,13 +20,22 @@ from .sparse import SparseMultiplier
 
 
 def product_of(
-    a: Operand, b: Operand, shape: ProductShape, working: DType, options: MatmulOptions, context: Context
+    a: Operand,
+    b: Operand,
+    shape: ProductShape,
+    working: DType,
+    options: MatmulOptions,
+    context: Context,
+    out: Array | None = None,
 ) -> Product:
-    """a @ b after the options' transposes, ready to run. Integers come out in any type that holds them exactly."""
+    """a @ b after the options' transposes, ready to run. Integers come out in any type that holds them exactly.
+
+    The product may use `out`, of the result's shape and the working type, in place of an array of its own.
+    """
     assert not (a.tensor.encoding.is_sparse and b.tensor.encoding.is_sparse)
 
     def product(a: Operand, b: Operand) -> Product:
-        multiplier = _Factors(a, b, shape, options, context).multiplier()
+        multiplier = _Factors(a, b, shape, options, context, out).multiplier()
         return integer_product(multiplier, shape.inner) if working == INT64 else multiplier.product(working)
 
     def converted(side: int, format: str) -> Product:
@@ -59,6 +68,7 @@ class _Factors:
     shape: ProductShape
     options: MatmulOptions
     context: Context
+    out: Array | None
 
     def multiplier(self) -> Multiplier:
         a, b, shape, options = self.a, self.b, self.shape, self.options
@@ -77,4 +87,5 @@ class _Factors:
     def _sparse(self, operand: Operand, transpose: bool, other: Array, swapped: bool) -> SparseMultiplier:
         flipped = replace(operand, tensor=oriented(operand.tensor, transpose)) if transpose else operand
         sparse = Preparation(flipped, self.shape.transposed() if swapped else self.shape, transpose, self.context)
-        return SparseMultiplier(sparse, other, swapped, operand.tensor.format, self.options.repeats, self.context)
+        format, repeats = operand.tensor.format, self.options.repeats
+        return SparseMultiplier(sparse, other, swapped, format, repeats, self.context, self.out)

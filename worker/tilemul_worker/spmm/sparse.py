@@ -32,6 +32,8 @@ class SparseMultiplier:
     """The sparse operand's, as the caller knows it."""
     repeats: int
     context: Context
+    out: Array | None = None
+    """Takes the product of its type."""
 
     def integer_bound(self) -> int:
         by_type = self.sparse.rows.weight << 8 * self.dense.itemsize
@@ -57,7 +59,10 @@ class SparseMultiplier:
         shape, context, dtype = self.sparse.shape, self.context, DTYPES[scheme.total]
         rows, inner, columns = shape.folded
         sizes = (shape.columns, shape.rows) if self.swapped else (shape.rows, shape.columns)
-        result = context.empty((*shape.batch, *sizes), dtype, "the result")
+        if self.out is not None and self.out.dtype == dtype and not absolute:
+            result = self.out.reshape((*shape.batch, *sizes), copy=False)
+        else:
+            result = context.empty((*shape.batch, *sizes), dtype, "the result")
         folded_result = (result.swapaxes(-1, -2) if self.swapped else result).transpose(shape.folding_order)
         c = as_matrix(folded_result, rows, columns)
         unfolds = c is None
