@@ -7,6 +7,14 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
+from tilemul_core.files import stored
+from tilemul_core.reports import Description
+from tilemul_core.tensor import Tensor
+from tilemul_worker.cache import Cache
+from tilemul_worker.folders import Folders
+from tilemul_worker.mappings import Mappings
+from tilemul_worker.store import Store
+
 MATRIX = np.array([[1.0, 0, 0], [0, 0, 2]])
 
 
@@ -87,3 +95,19 @@ def test_storing_a_tensor_again_keeps_its_plan(server):
     server.ok("matmul", json=fields)
     assert server.metric("cache_misses_total") == misses
     assert server.metric("cache_hits_total", cache="plans") > hits
+
+
+def test_cycling_through_the_layers_of_a_model_prepares_each_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # Or it takes seconds.
+    (folders := Folders(tmp_path)).tensors.mkdir()
+    cache, prepared = Cache(1 << 26), []
+    mappings, layers = Mappings(Store(folders), cache), [Tensor.dense(np.array([n])) for n in range(400)]
+    for layer in layers:
+        description = Description(shape=(1,), dtype="int64", format="dense", stored=1)
+        stored.write(folders.tensors / stored.identify(layer), tmp_path / "draft", layer, description)
+    for identifier in [stored.identify(layer) for layer in layers] * 2:
+        mappings.get(identifier, None)
+        for step in range(5):
+            cache.get((identifier, step), lambda: prepared.append(1))
+        mappings.trim()
+    assert len(prepared) == 5 * len(layers)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from tilemul_core.errors import Cancelled, TooLarge
+from tilemul_core.files.upload import Upload
+from tilemul_core.tensor import Tensor
 from tilemul_worker.cache import Cache
 from tilemul_worker.context import Context
 from tilemul_worker.memory import Arena
@@ -30,6 +32,19 @@ def test_the_cache_drops_what_was_used_least_recently():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key) or np.zeros(100_000, "uint8"))
     assert made == list("abcb")
+
+
+def test_the_cache_charges_shared_memory_once_and_mapped_files_not_at_all(tmp_path):
+    (path := tmp_path / "tensor").write_bytes(bytes(10**6))
+    cache, own = Cache(max_bytes=150_000), np.zeros(100_000, "uint8")
+    cache.get(("a", "file"), lambda: Tensor.dense(np.frombuffer(Upload(path).view(), "uint8")))
+    cache.get(("a", "own"), lambda: Tensor.dense(own))
+    cache.get((("b", "cast"), "view"), lambda: (own[:10],))
+    assert cache.nbytes == 100_000 + 3 * 4096
+    cache.forget("a")
+    assert cache.nbytes == 100_000 + 4096
+    cache.forget("b")
+    assert cache.nbytes == 0
 
 
 def test_repeats_report_progress_and_can_be_cancelled(resources):

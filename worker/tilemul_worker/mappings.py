@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tilemul_core.tensor import Tensor
 from .cache import Cache, lookups
 from .store import Store
 
-_MAX_MAPPED = 128  # Each holds a descriptor, and some systems allow only 256.
+_MAX_MAPPED = 2048  # A sweep looks at each one's file.
 
 
 class _Mapping(NamedTuple):
@@ -27,6 +28,8 @@ class Mappings:
     def __init__(self, store: Store, cache: Cache) -> None:
         self._store, self._cache = store, cache
         self._mapped: OrderedDict[str, _Mapping] = OrderedDict()
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each mapping holds one.
+        self._most = _MAX_MAPPED if descriptors == resource.RLIM_INFINITY else min(descriptors // 2, _MAX_MAPPED)
 
     def get(self, identifier: str, job: str | None) -> Tensor:
         return self._store.first(lambda path: self._at(path, identifier), identifier, job)
@@ -40,7 +43,7 @@ class Mappings:
             gc.collect()  # A traceback's cycle may still hold one.
 
     def trim(self) -> None:
-        while len(self._mapped) > _MAX_MAPPED:
+        while len(self._mapped) > self._most:
             self._drop(next(iter(self._mapped)))
 
     def _at(self, path: str, identifier: str) -> Tensor:
