@@ -85,12 +85,16 @@ def test_bad_jobs_are_refused_or_fail_with_their_problem(server):
         server.problem(reply, 404)
 
 
-def test_a_damaged_upload_is_not_computed_on(server):
+def test_a_damaged_upload_or_request_is_not_computed_on(server):
     with all_workers_busy(server):
         job = server.submit("convert", content=server.file(np.ones(3)))
         [upload] = (server.data / "jobs" / job.rpartition("/")[2]).glob("upload-*")
         upload.write_bytes(upload.read_bytes()[:-1] + b"\x01")
-    assert server.reaches(job, "done", "failed")["error"]["code"] == "damaged"
+        in_query = server.submit("convert", params={"a": "[1.5]"})
+        request = server.data / "jobs" / in_query.rpartition("/")[2] / "request.json"
+        request.write_text(request.read_text().replace("[1.5]", "[1.7]"))
+    for damaged in (job, in_query):
+        assert server.reaches(damaged, "done", "failed")["error"]["code"] == "damaged"
 
 
 def test_pages_list_jobs_in_order(server):

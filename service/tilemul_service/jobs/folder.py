@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def save(folder: Path, call: Call, storage: Storage) -> None:
         "fields": {name: saved(value, number) for number, (name, value) in enumerate(call.fields.items(), 1)},
         "body": call.body and saved(call.body, 0),
     }
-    (folder / _REQUEST).write_text(json.dumps(request))
+    (folder / _REQUEST).write_text(json.dumps(request | {"crc32": _checksum_of(request)}))
     sync_file(folder / _REQUEST)
     sync_folder(folder)
     sync_folder(folder.parent)
@@ -67,6 +68,8 @@ def load(folder: Path) -> Call:
 
     try:
         request = json.loads((folder / _REQUEST).read_bytes())
+        if request.pop("crc32") != _checksum_of(request):
+            raise ValueError(_REQUEST)
         fields = {
             name: Text(saved["text"]) if "text" in saved else uploaded(saved)
             for name, saved in request["fields"].items()
@@ -75,6 +78,11 @@ def load(folder: Path) -> Call:
         return Call(folder.name, request["operation"], fields, body, (media.JSON,), is_job=True)
     except (FileNotFoundError, KeyError, ValueError):
         raise Damaged("the job's files are damaged; submit it again") from None
+
+
+def _checksum_of(request: dict[str, Any]) -> int:
+    """Options and small operands lie in the request itself."""
+    return zlib.crc32(json.dumps(request).encode())
 
 
 def remove(folder: Path, storage: Storage) -> None:
