@@ -18,7 +18,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._head_bytes: int | None = 0
+        self._head_bytes = 0
+        """Of the headers, or a chunked body's trailers, that are arriving. The parser keeps them all."""
         self._drains = self._still_looks = 0
         self._last_state: object = None
         self._look()
@@ -28,12 +29,10 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        began_in_head, cycle = self._head_bytes is not None, self.cycle
+        self._head_bytes += len(data)
         super().data_received(data)
-        if began_in_head and self.cycle is cycle and self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-                self.send_400_response(f"the request's line and headers are over the limit of {MAX_HEAD_BYTES:,} bytes")
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"the request's line and headers are over the limit of {MAX_HEAD_BYTES:,} bytes")
 
     def send_400_response(self, msg: str) -> None:
         body = json.dumps(problem_of(Malformed(msg)))
@@ -42,10 +41,11 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._head_bytes = 0
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
         if not self.cycle.body:
             self.cycle.body = b""  # type: ignore[assignment]  # Its bytearray would copy each chunk twice.
         super().on_body(body)

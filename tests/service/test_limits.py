@@ -3,6 +3,7 @@
 import contextlib
 import json
 import resource
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -116,6 +117,14 @@ def test_headers_have_a_limit(tight):
         assert connection.recv(12) in (b"HTTP/1.1 400", b"")
     tight.problem(tight.get("/healthz", headers={"Content-Length": "0", "Transfer-Encoding": "chunked"}), 400)
     assert tight.get("/healthz", headers={"Long": "x" * 100_000}).is_success
+
+
+def test_trailers_have_the_limit_of_headers(server):
+    head = b"POST /v1/tiles HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.base_url.port), 30) as connection:
+        with contextlib.suppress(ConnectionError):  # The server may close before all is sent.
+            connection.sendall(head + b"3\r\n[1]\r\n0\r\n" + b"Name: value\r\n" * 80_000 + b"\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_large_work_waits_for_memory_and_small_work_passes_it(tight):
