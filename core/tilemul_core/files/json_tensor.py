@@ -88,7 +88,7 @@ def envelope(result: Any, report: str, extras: Extras = NO_EXTRAS) -> bytes:
 def _check_size(tensor: Tensor) -> None:
     numbers = len(tensor.values) + sum(len(arrays.positions) + len(arrays.coordinates) for arrays in tensor.levels)
     # An empty tensor of shape [10**9, 0] has no numbers, but a great many lists.
-    nesting = tensor.shape if tensor.encoding.is_row_major else json_levels.batch_shape(tensor.shape, tensor.encoding)
+    nesting = tensor.shape if tensor.encoding.is_row_major else tensor.encoding.batch_shape(tensor.shape)
     if (count := max([numbers, *accumulate(nesting, mul)])) > MAX_NUMBERS:
         raise NotAcceptable(
             f"the result has {count:,} items, over the limit of {MAX_NUMBERS:,} for JSON; "

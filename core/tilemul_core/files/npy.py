@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -19,6 +20,7 @@ from .extras import NO_EXTRAS, Extras, refuse_extras
 from .upload import Upload
 
 _TWO_BYTES = np.dtype("V2")  # How NumPy saves bfloat16.
+_LENGTH_AT = numpy_format.MAGIC_LEN
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,18 @@ def read(upload: Upload, options: OperandOptions, budget: Budget) -> Tensor:
 
 
 def read_header(head: bytes, file_size: int, budget: Budget) -> Header:
+    start = _LENGTH_AT + (2 if head[_LENGTH_AT - 2 : _LENGTH_AT - 1] == b"\x01" else 4)  # By the major version.
+    header = _parsed(head[: start + int.from_bytes(head[_LENGTH_AT:start], "little")])
+    shape, dtype = header.shape, header.dtype
+    budget.check_array(shape, dtype, "the array")
+    needed, present = math.prod(shape) * dtype.itemsize, file_size - header.offset
+    if needed != present:
+        raise Malformed(f"an array of {dtype} and shape {list(shape)} takes {needed:,} bytes, but {present:,} follow")
+    return header
+
+
+@lru_cache(maxsize=256)  # Parsing takes longer than a small product, and a client repeats its shapes.
+def _parsed(head: bytes) -> Header:
     stream = io.BytesIO(head)
     try:
         major, _ = numpy_format.read_magic(stream)
@@ -55,12 +69,7 @@ def read_header(head: bytes, file_size: int, budget: Budget) -> Header:
     if not (dtype == _TWO_BYTES or (dtype.kind in "biufcSU" and dtype.itemsize)):
         reason = "Python objects, which are never unpickled" if dtype.hasobject else quote(str(dtype))
         raise InvalidTensor(f"the array holds {reason}; save an array of numbers")
-    shape = intake.checked_shape(sizes)
-    budget.check_array(shape, dtype, "the array")
-    needed, present = math.prod(shape) * dtype.itemsize, file_size - stream.tell()
-    if needed != present:
-        raise Malformed(f"an array of {dtype} and shape {list(shape)} takes {needed:,} bytes, but {present:,} follow")
-    return Header(shape, dtype, is_fortran, stream.tell())
+    return Header(intake.checked_shape(sizes), dtype, is_fortran, stream.tell())
 
 
 def as_values(array: Array, dtype_name: str | None) -> Array:

@@ -11,11 +11,11 @@ import numpy as np
 from .. import intake
 from ..budget import Budget
 from ..dtypes import Array
-from ..errors import InvalidOption, InvalidTensor, Malformed, UnknownFile, quote
+from ..errors import InvalidOption, InvalidTensor, Malformed, TooLarge, UnknownFile, quote
 from ..options import OperandOptions
 from ..tensor import Tensor
 from . import foreign, npy, parts
-from .choosing import choose
+from .choosing import MAX_MEMBERS, choose
 from .extras import NO_EXTRAS, Extras
 from .upload import HEAD_BYTES, Upload
 
@@ -82,6 +82,8 @@ def _opened(upload: Upload) -> Iterator[tuple[zipfile.ZipFile, Members]]:
                 members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
                 if len(members) < len(archive.infolist()):
                     raise Malformed("the .npz has two members of one name")
+                if len(members) > MAX_MEMBERS:
+                    raise TooLarge(f"the .npz is over the limit of {MAX_MEMBERS:,} members")
                 _check_is_npz(archive.namelist())
                 yield archive, members
         # RuntimeError is for passwords and unknown zip features; ValueError and OSError for offsets that lead nowhere.
