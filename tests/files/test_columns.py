@@ -56,6 +56,10 @@ TABLES = [
     "größe\t重さ\n1.5\t0\n-2\t30".encode("utf-16"),
     "[m],[s]\n1.5,0\n-2,30",
     "{x},{y}\n1.5,0\n-2,30",
+    '"1,5",0\n-2,30\n',
+    "a\tb\ngene1\t1.5\t0\ngene2\t-2\t30\n",
+    "My table\n1.5 0\n-2 30\n",
+    "#NOTE! see below\n#1,2\n#X,Y\n1.5,0 % a;b\n-2,30\n",
 ]
 
 
@@ -69,6 +73,9 @@ EDGES = [
     "# Nodes: 3\r\nfrom;to;strength\r\n0;2;1,5\r\n2;1;4\r\n",
     "weight,target,source\n1.5,2,0\n4,1,2\n",
     "Source,Target,Type,Weight,Label\n0,2,Directed,1.5,\n2,1,Directed,4,a b\n",
+    "id,from,to,cost\n7,0,2,1.5\n8,2,1,4\n",
+    'from,to,cost\n0,2,"1,5"\n2,1,4\n',
+    "0 2 {'weight': np.float64(1.5)}\n2 1 {'weight': 3}\n2 1 {}\n",
     "v,w,cost\n0,2,1.5\n2,1,4\n",
     "head,tail,w\n0,2,1.5\n2,1,4\n",
     ",a,b,c\n0,0,2,1.5\n1,2,1,4\n",
@@ -79,6 +86,14 @@ EDGES = [
 def test_edge_lists_as_people_save_them(read_dense):
     for content in EDGES:
         assert read_dense(content, name="g.EDGES").tolist() == [[0, 0, 1.5], [0, 0, 0], [0, 4, 0]], content
+
+
+def test_a_table_may_count_from_zero(read_dense):
+    assert_array_equal(read_dense("0,1,2,3,4,5\n6,7,8,9,10,11", kind="table"), np.arange(12).reshape(2, 6))
+
+
+def test_the_id_of_an_edge_is_not_its_value(read_dense):
+    assert read_dense("id,source,target\n0,0,1\n7,1,0\n", kind="edges").tolist() == [[0, 1], [1, 0]]
 
 
 def test_base_and_shape(read_dense):
@@ -127,6 +142,22 @@ def test_smtx(read_dense):
         ("table", "1,234;5\n", "line 1: .* thousands"),
         ("table", "1,5;1.234\n", "line 1: '1.234'"),
         ("table", "0,1,2\n0.5,1.0,0.0\n", "line 1: .* pandas"),
+        ("table", "0,1,2\n0.5,1e-05,0.0\n", "line 1: .* pandas"),
+        *(
+            ("table", f"1;2\n{error};2\n3;4\n", f"line 2: '{error}'")
+            for error in ("#NV", "#WERT!", "#N/D", "#¡VALOR!", "#ЗНАЧ!", "#SPILL!")
+        ),
+        ("table", "5 %;6 %\n7 %;8 %\n", "line 1: '5 %'"),
+        ("table", '"1,234",5\n', "line 1: .* thousands"),
+        ("table", "V1 V2\n1 5 0\n2 0 3\n", "line 1: .* row numbers"),
+        ("table", "   a  b\n0  5  0\n1  0  3\n", "line 1: .* row numbers"),
+        ("edges", '"from" "to"\n"1" "3" "4"\n"2" "0" "3"\n', "line 1: .* row numbers"),
+        ("table", "0,1,2,3,4,5\n0,0,7,0,0,1\n", "line 1: .* pandas"),
+        ("table", "x\n3,5\n7,25\n", "line 2: .* decimal comma"),
+        ("table", "3,5\n7,05\n", "line 1: .* decimal comma"),
+        ("table", "1 234\t2 345\n", "line 1: '1 234' .* thousands"),
+        ("table", "1;2".encode("utf-16-be"), "UTF-8"),
+        ("edges", "0 1 {}\n1 2 {'cost': 2}\n", "line 2: "),
         ("table", "a,b\n", "no numbers"),
         ("edges", "0 1\n1 2 5\n", "line 2: expected 2 columns"),
         ("edges", "0 1\n1.5 2\n", "line 2: '1.5' is not a whole number"),

@@ -11,7 +11,7 @@ SPACE = b" "
 _DECIMAL = re.compile(rb"([-+]?(?:\d++\.?\d*+|\.\d++))(?:[edq]([-+]?\d{1,9}))?", re.IGNORECASE)
 _WITHOUT_LETTER = re.compile(rb"([-+]?\d*+\.\d++)([-+]\d{3})")  # Fortran drops the E from an exponent over 99.
 _SPECIAL = re.compile(rb"[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
-_REMARK = re.compile(rb"[ \t]%b(?=.*\S)" % COMMENT)
+_REMARK = re.compile(rb"[ \t]%b(?![,;\t])(?=.*\S)" % COMMENT)  # Some languages write a cell as "5 %".
 _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -19,10 +19,13 @@ class NotANumber(Exception):
     """Whoever catches it adds the line."""
 
 
+def without_remark(line: bytes) -> bytes:
+    return line[: remark.start()] if (remark := _REMARK.search(line)) else line
+
+
 def cells(line: bytes, separator: bytes = SPACE) -> list[bytes]:
     """A line's fields, without their quotes, a comment after them, or empty ones at the end."""
-    if remark := _REMARK.search(line):
-        line = line[: remark.start()]
+    line = without_remark(line)
     if b'"' not in line:
         fields = line.split() if separator == SPACE else line.split(separator)
     else:
@@ -68,7 +71,9 @@ def _standard(word: bytes, point: bytes) -> str:
     if not word:
         raise NotANumber("a cell is empty; write 0 or NaN there")
     problem = f"{shown(word)} is not a number"
-    if re.search(rb"\d,\d", plain):
+    if b"\0" in word:
+        problem += "; save the file as UTF-8"
+    elif re.search(rb"\d[, ]\d", plain):
         mark = "points" if point == b"." else "commas, as the file's other numbers do,"
         problem += f"; use decimal {mark} and no mark between thousands"
     raise NotANumber(problem)

@@ -73,7 +73,7 @@ def scan(
                     at += 1
                 if at - first > 19:
                     return start, row
-                if byte_at(text, at) == point:
+                if (byte_at(text, at) == point) & (is_quoted | (point != separator)):
                     at += 1
                     first += 1
                     count = 8

@@ -9,8 +9,12 @@ from ..budget import Budget
 from ..errors import InvalidTensor, quote
 from .upload import Upload
 
-# A spreadsheet's error value starts like a comment, but stands for a number.
-COMMENT = rb"(?:%|#(?!N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|###+[,;\t]))"
+# A spreadsheet's error value starts like a comment, but stands for a number. Each language has its own: #WERT!, #N/D.
+_ERROR_VALUE = (
+    rb"(?:[A-Z\x80-\xff][A-Z0-9/_\x80-\xff]{1,24}[!?]|[A-Z\x80-\xff]{1,2}/[A-Z\x80-\xff]{1,2}|NV|YOK)"
+    rb"(?![^,;\t\r\n])|N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|###+[,;\t]"
+)
+COMMENT = rb"(?:%%|#(?!%b))" % _ERROR_VALUE
 _NEXT_LINE = re.compile(rb"(?:[ \t]*+(?:%b[^\r\n]*+)?(?:[\r\n]++|\Z))*+([^\r\n]*+)" % COMMENT)
 _NEXT_WORD = re.compile(rb"(?:\s++|%b[^\r\n]*+)*+(\S*+)" % COMMENT)
 _UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
