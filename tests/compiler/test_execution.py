@@ -10,7 +10,7 @@ from tilemul_core import intake
 from tilemul_core.entries import unpack
 from tilemul_core.errors import Cancelled, TooLarge
 from tilemul_core.operations.evaluate import EvaluateOptions
-from tilemul_worker.compiler import chunks
+from tilemul_worker.compiler import chunks, reading
 from tilemul_worker.context import Context, Resources
 from tilemul_worker.execute import execute
 from tilemul_worker.jit.cpu import AVX2, NEON, host_cpu
@@ -72,7 +72,7 @@ def test_a_chain_is_ordered_by_cost(evaluate, rng, sizes, first):
 def test_a_mask_keeps_a_product_from_being_built(evaluate, rng):
     a, x = sample(rng, (200, 200), 0.02), sample(rng, (200, 32), 1)
     result, report = evaluate("Y[i,r] = A[i,j] * X[i,k] * X[j,k] * X[j,r]", A=tensor(a, "csr"), X=x)
-    assert report.kernel.name == "loops:insertion + matmul"
+    assert report.kernel.name == "sampled + matmul"
     assert_array_equal(result.array, a * (x @ x.T) @ x)
     result, report = evaluate("s = A[i,j] * A[j,k] * A[i,k]", A=tensor(a, "csr"))
     assert (report.kernel.name, result.array) == ("loops:dense", (a @ a * a).sum())
@@ -96,7 +96,7 @@ def test_vector_loops_at_every_width(evaluate, rng, cpu):
         a, (u, v) = sample(rng, (rows, rows), 0.8, "float32"), sample(rng, (2, rows, width), 0.5, "float32")
         b = np.where(rng.random(a.shape) < 0.02, 0, np.where(a > 0, -a, a)).astype("float32")
         for expression, operands, expected in [
-            (SDDMM, {"U": u, "V": v}, a * (u @ v.T)),
+            ("C[i,j] = abs(A[i,j]) * U[i,k] * V[j,k]", {"U": u, "V": v}, abs(a) * (u @ v.T)),
             ("C[i,j] = A[i,j] + B[i,j]", {"B": tensor(b, "csr")}, a + b),
             ("y[i] = max[j](A[i,j] * V[j,0])", {"V": v}, (a * v[:, 0]).max(axis=1)),
         ]:
@@ -105,12 +105,13 @@ def test_vector_loops_at_every_width(evaluate, rng, cpu):
             assert not result.encoding.is_sparse or result.values.all()
 
 
-def test_a_sampled_product_of_large_operands(evaluate, rng):
-    a, (u, v) = scattered(rng, (9000, 9000), 150_000, "csr"), rng.random((2, 9000, 64))
+@pytest.mark.parametrize(("format", "kernel"), [("csr", "sampled"), ("dcsr", "loops:insertion")])
+def test_a_sampled_product_of_large_operands(evaluate, rng, format, kernel):
+    a, (u, v) = scattered(rng, (9000, 9000), 80_000, format), rng.random((2, 9000, 64))
     result, report = evaluate(SDDMM, A=a, U=u, V=v)
     rows, columns = unpack(a).indices
     assert_allclose(result.values, a.values * np.einsum("pk,pk->p", u[rows], v[columns]))
-    assert report.kernel.flops == len(rows) * (2 * 64 + 1)
+    assert (report.kernel.name, report.kernel.flops) == (kernel, len(rows) * (2 * 64 + 1))
 
 
 @pytest.mark.parametrize(
@@ -164,14 +165,57 @@ def test_a_sparse_convolution_and_a_reversal_follow_what_is_stored(evaluate):
     assert unpack(evaluate("y[i] = x[100000000000 - i]", x=x)[0]).indices[0].tolist() == [0, 10**11 - 5]
 
 
+def test_a_diagonal_follows_what_is_stored(evaluate):
+    x = intake.from_entries((10**12,), [np.array([5, 10**11])], np.array([1.0, 2.0]), BUDGET, "coo")
+    entries = unpack(evaluate("D[i,i] = 3 * x[i]", x=x)[0])
+    assert [part.tolist() for part in (*entries.indices, entries.values)] == [[5, 10**11], [5, 10**11], [3, 6]]
+
+
+@pytest.mark.parametrize(
+    ("term", "dtype", "oracle"),
+    [
+        ("log(abs(A[i,j]))", "float64", lambda a, x: np.log(abs(a))),
+        ("(A[i,j] - x[i]) * (A[i,j] - x[i])", "int8", lambda a, x: (a - x) ** 2),
+        ("exp(A[i,j] * (1 / 0) * x[i])", "float32", lambda a, x: np.exp(np.where(a, a * np.inf * x, 0))),
+    ],
+)
+def test_a_background_is_counted(evaluate, rng, term, dtype, oracle):
+    """Once with rows that are full, and once with far too many zeros to visit."""
+    a, x = sample(rng, (2048, 2048), 0.002, dtype), np.arange(2048) % 3 - 1
+    a[5], expression = 2, f"y[i] = sum[j]({term})"
+    result, _ = evaluate(
+        expression, A=tensor(a, "csr"), stats=False, **({"x": x.astype(dtype)} if "x[" in term else {})
+    )
+    with np.errstate(all="ignore"):
+        assert_allclose(result.array[:20], oracle(a[:20], x[:20, None]).sum(axis=1))
+    assert evaluate("s = sum[i,j](A[i,j] == 0)", A=scattered(rng, (10**9, 10**9), 3, "coo"))[0].array == 10**18 - 3
+
+
+def test_a_dense_operand_whose_blocks_are_not_the_loops(evaluate, rng):
+    a, b = sample(rng, (2, 9, 9))
+    blocked = "(i, j) -> (i floordiv 3 : dense, j floordiv 3 : dense, i mod 3 : dense, j mod 3 : dense)"
+    result, _ = evaluate("C[i,j] = A[i,j] * B[i,j]", A=tensor(a, "bsr:2x2"), B=tensor(b, blocked))
+    assert_array_equal(dense(result), a * b)
+
+
+def test_only_work_on_sparse_operands_is_done_once(evaluate, rng, monkeypatch):
+    converted, to_dtype = [], reading.to_dtype
+    monkeypatch.setattr(reading, "to_dtype", lambda x, *rest: converted.append(x.format) or to_dtype(x, *rest))
+    a = sample(rng, (9, 9), dtype="float16")
+    evaluate("C[i,j] = A[i,j] + B[i,j]", A=tensor(a, "csr"), B=Operand(tensor(a), "stored"), repeats=3)
+    assert converted == ["csr", "dense", "dense", "dense"]
+
+
 def test_too_much_is_refused(evaluate, rng):
     column, small = tensor(np.ones(500_000), "coo"), Resources(10**7)
     with pytest.raises(TooLarge, match="values or more"):
         evaluate("C[i,j] = x[i] * x[j]", x=column, resources=small)
+    with pytest.raises(TooLarge, match="values or more"):  # In the first row, long before its end.
+        evaluate("C[i,j] = x[j] + z[i]", x=scattered(rng, (10**12,), 3, "coo"), z=[1.0], format="csr", resources=small)
     with pytest.raises(TooLarge, match="dense result"):
         evaluate("C[i,j] = x[i] + x[j] + 1", x=column, resources=small)
     with pytest.raises(TooLarge, match="steps"):
-        evaluate("s = sum[i,j](exp(A[i,j]))", A=scattered(rng, (10**9, 10**9), 3, "coo"))
+        evaluate("s = max[i,j](exp(A[i,j]))", A=scattered(rng, (10**9, 10**9), 3, "coo"))
 
 
 def test_progress_and_cancelling(resources, rng, monkeypatch):

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import dense, sample, tensor
 from tilemul_core.dtypes import DTYPES
 from tilemul_core.errors import DoesNotFit, Error
-from tilemul_core.notation.parser import parse
 from tilemul_worker.compiler.binding import bind
 from tilemul_worker.context import Context
 from tilemul_worker.operations.base import Operand
@@ -95,6 +94,21 @@ def test_what_fits_is_not_refused(evaluate):
     assert evaluate("s = prod[i](x[i])", x=[BIG, 4, 0])[0].array == 0
     assert evaluate("y[i] = x[i] - 9223372036854775807 - 2", x=[1, 1, 1])[0].array.tolist() == [-2 * BIG] * 3
     assert evaluate("s = max[i](x[i])", x=np.uint64([1, 3 * BIG]))[0].array == 3 * BIG
+    assert np.isnan(evaluate("s = 0 / 0")[0].array)
+
+
+@pytest.mark.parametrize(("op", "oracle"), [("<", np.less), ("==", np.equal)])
+def test_signed_and_unsigned_integers_compare_exactly(evaluate, op, oracle):
+    x, z = np.uint64([0, 1, 2 * BIG, 4 * BIG - 1]), np.int64([-2 * BIG, -1, 0, 1, 2 * BIG - 1])
+    result, report = evaluate(f"C[i,j] = z[j] {op} x[i]", x=tensor(x, "coo"), z=z, verify=True)
+    assert_array_equal(dense(result), oracle(z, x[:, None]))
+    assert report.verify.ok
+
+
+def test_a_repeated_expression_reads_its_new_operands(evaluate):
+    for x in ([1, 2], [3, 4], [0.5, 1], [1, 2, 3], tensor([0, 5], "coo")):
+        result, _ = evaluate("y[i] = x[1-i] * 2", x=x)
+        assert dense(result).tolist() == [2 * value for value in (x if isinstance(x, list) else [0, 5])[1::-1]]
 
 
 def test_empty_dimensions(evaluate):
@@ -112,6 +126,7 @@ def test_empty_dimensions(evaluate):
         ("y[i] = A[i,i+2] * x[i]", "A", r"reaches 3, but the size there is 3"),
         ("y[i] = A[0,i+j] * x[1]", "expression", "how far each of i and j runs"),
         ("y[i] = A[i,0] & x[i]", "expression", "needs bool or integers"),
+        ("s = x[i] & A[0,0]", "expression", r"one side of .* write sum\[i\]"),
         ("y[i] = max(A[i,0] * 1j, x[i])", "expression", "needs real numbers"),
         ("y[i] = min[j](A[i,j+3]) * x[i]", None, "j has size 0"),
         ("y[i] = A[i,0] * x[i] * z[i]", "z", "needs the operand z"),
@@ -129,7 +144,7 @@ def test_errors_name_their_cause(evaluate, expression, field, message):
 @pytest.mark.parametrize("value", ["A[i,k] * A[k,j]", "tanh(sum[k](A[i,k] - A[k,j])) * A[i,j]"])
 def test_verify_allows_rounding_but_no_more(evaluate, resources, rng, value):
     a = tensor((rng.random((40, 40)) * (rng.random((40, 40)) < 0.1)).astype("float32"), "csr")
-    program = bind(parse(f"C[i,j] = {value}"), {"A": Operand(a)}, resources.budget)
+    program = bind(f"C[i,j] = {value}", {"A": Operand(a)}, resources.budget)
     right = dense(evaluate(f"C[i,j] = {value}", A=a)[0])
     missing, extra = right.copy(), right.copy()
     missing.flat[np.abs(right).argmax()], extra.flat[np.abs(right).argmin()] = 0, 1e-3

@@ -22,6 +22,7 @@ FORMATS = {
         "(i, j) -> (i : compressed, j : dense)",
         "(i, j) -> (j : loose_compressed(nonunique), i : singleton)",
         "(i, j) -> (i : compressed(nonunique), j : dense)",
+        "(i, j) -> (i : compressed(nonunique), j : compressed)",
     ],
     3: ["dense", "csf", "coo", "csr", "bsr:2x2", "(i, j, k) -> (k : compressed, i : dense, j : compressed)"],
 }

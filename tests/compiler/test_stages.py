@@ -19,11 +19,10 @@ from tilemul_worker.operations.base import Operand
 
 def bound(expression, **formats):
     """The statement over small operands in these formats, and facts that make each index 1000 long."""
-    assignment = parse(expression)
     ranks = {name: expression.partition("=")[2].split(f"{name}[")[1].split("]")[0].count(",") + 1 for name in formats}
     rng = np.random.default_rng(0)
     operands = {name: Operand(tensor(sample(rng, [4] * ranks[name]), formats[name])) for name in formats}
-    program = bind(assignment, operands, BUDGET)
+    program = bind(expression, operands, BUDGET)
     profiles = {
         name: Profile.estimated(operand.tensor.encoding, (1000,) * operand.tensor.rank, 5000)
         for name, operand in program.tables.operands.items()

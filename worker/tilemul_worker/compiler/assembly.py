@@ -59,3 +59,11 @@ class Appended(NamedTuple):
             return tensor.with_values(cast(tensor.values, INT64))
         with np.errstate(over="ignore"):  # `pack` widens a sum that overflows; here it is infinite, as in any kernel.
             return tensor.with_values(tensor.values.astype(self.values.dtype, copy=False))
+
+
+def without_zeros(tensor: Tensor) -> Tensor:
+    """Of a matrix with a full level and then a compressed one."""
+    kept, (top, last) = tensor.values != 0, tensor.levels
+    positions = last.positions - np.searchsorted(np.flatnonzero(~kept), last.positions)
+    levels = [top, LevelArrays(positions, last.coordinates[kept])]
+    return Tensor.of(tensor.shape, tensor.encoding, levels, tensor.values[kept])

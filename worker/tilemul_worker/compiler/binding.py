@@ -1,20 +1,23 @@
 """From an assignment and its operands to a typed statement, and the tables that a kernel reads beside it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tilemul_core.budget import Budget
 from tilemul_core.dtypes import INT64, Array, DType, cast, is_half, is_integral
-from tilemul_core.entries import Entries, pack, unpack
 from tilemul_core.errors import DoesNotFit, ShapeMismatch, blame
-from tilemul_core.formats import encoding_for
+from tilemul_core.notation.parser import parse
 from tilemul_core.notation.syntax import Affine, Assignment, Call, Element, Expression, Number, Reduction
-from tilemul_core.tensor import Tensor
 
 from ..operations.base import Operand
+from . import background
 from .indices import elements_read, sizes_of, with_sums, written
+from .made_operands import identity, reversed_along
 from .products import contraction, factors_of
 from .terms import Access, Apply, Constant, Parameter, Reduce, Statement, Subscript, Term
 from .types import BOOL, COMBINERS, NUMPY, Literal, held_as, signature
@@ -47,26 +50,53 @@ class Program:
         return tuple(self.tables.sizes[index] for index in self.statement.indices)
 
 
-def bind(assignment: Assignment, operands: Mapping[str, Operand], budget: Budget) -> Program:
-    assignment = with_sums(assignment)
-    sizes = sizes_of(elements_read(assignment), {name: operand.tensor.shape for name, operand in operands.items()})
-    return _Binder(dict(operands), sizes, budget).program(assignment)
+class _Declaration(NamedTuple):
+    """All of an operand that the statement depends on."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    is_sparse: bool
+
+
+def bind(expression: str, operands: Mapping[str, Operand], budget: Budget) -> Program:
+    tensors = ((name, operand.tensor) for name, operand in operands.items())
+    declared = tuple((name, _Declaration(x.shape, x.dtype, x.encoding.is_sparse)) for name, x in tensors)
+    program, binder = _bound(expression, declared)
+    read = {
+        tensor: Operand(reversed_along(operands[name].tensor, backwards, budget)) if backwards else operands[name]
+        for (name, backwards), tensor in binder.tensors.items()
+        if name in operands
+    }
+    read |= {
+        tensor: Operand(identity(tensor, binder.operands[name].shape[0], program.statement.value, read, budget))
+        for (name, _), tensor in binder.tensors.items()
+        if name not in operands
+    }
+    return Program(program.statement, program.dtype, replace(program.tables, operands=read))
+
+
+@lru_cache(maxsize=256)
+def _bound(expression: str, declared: tuple[tuple[str, _Declaration], ...]) -> tuple[Program, "_Binder"]:
+    """Without its operands, so that no tensor is kept alive."""
+    assignment = with_sums(parse(expression))
+    binder = _Binder(dict(declared), sizes_of(elements_read(assignment), {name: x.shape for name, x in declared}))
+    return binder.program(assignment), binder
 
 
 @dataclass
 class _Binder:
-    operands: dict[str, Operand]
+    operands: dict[str, _Declaration]
     sizes: dict[str, int]
-    budget: Budget
     tables: Tables = field(default_factory=Tables)
     tensors: dict[tuple[str, tuple[int, ...]], str] = field(default_factory=dict)
+    """The statement's name for each operand and the axes along which it is read backwards."""
 
     def program(self, assignment: Assignment) -> Program:
         value, left = assignment.value, list[str]()
         for index in map(str, assignment.target.subscripts):
             if index in left:  # D[i,i] = x[i] is D[i,j] = where(identity[i,j], x[i], 0).
                 twin, size = f"{index}#{len(left)}", self.sizes[index]
-                self.sizes[twin], self.operands[f"identity#{len(left)}"] = size, Operand(_identity(size, self.budget))
+                self.sizes[twin], self.operands[f"identity#{len(left)}"] = size, _Declaration((size, size), BOOL, True)
                 diagonal = Element(f"identity#{len(left)}", (Affine.of(index), Affine.of(twin)))
                 value, index = Call("where", (diagonal, value, Number(False))), twin
             left.append(index)
@@ -94,8 +124,8 @@ class _Binder:
                 return self.reduction(expression, scope)
 
     def access(self, element: Element, scope: Mapping[str, str]) -> Typed:
-        operand, subscripts = self.operands[element.name], list(element.subscripts)
-        tensor, sparse = operand.tensor, operand.tensor.encoding.is_sparse
+        tensor, subscripts = self.operands[element.name], list(element.subscripts)
+        sparse = tensor.is_sparse
         # Levels are walked forwards only, so a sparse operand that is read backwards is stored reversed.
         backwards = tuple(
             axis for axis, old in enumerate(subscripts) if sparse and old.terms and all(c < 0 for _, c in old.terms)
@@ -104,9 +134,7 @@ class _Binder:
             terms = tuple((index, -factor) for index, factor in subscripts[axis].terms)
             subscripts[axis] = Affine(terms, tensor.shape[axis] - 1 - subscripts[axis].offset)
         name = self.tensors.setdefault((element.name, backwards), f"t{len(self.tensors) + 1}")
-        if name not in self.tables.operands:
-            self.tables.operands[name] = Operand(_reversed(tensor, backwards, self.budget)) if backwards else operand
-            self.tables.names[name] = written(element.name)
+        self.tables.names[name] = written(element.name)
         stored = held_as(tensor.dtype) if is_half(tensor.dtype) else tensor.dtype
         typed = tuple(self.subscript(subscript, scope) for subscript in subscripts)
         return Access(name, typed, stored, "zeros" if sparse else "never"), tensor.dtype
@@ -134,7 +162,7 @@ class _Binder:
     def typed(self, part: Typed | Literal) -> Typed:
         if isinstance(part, tuple):
             return part
-        dtype = np.array(part).dtype if part.real >= -(2**63) else INT64
+        dtype = INT64 if isinstance(part, int) and part < -(2**63) else np.array(part).dtype
         return self.constant(part, dtype), dtype
 
     def call(self, op: str, parts: list[Typed | Literal]) -> Typed | Literal:
@@ -151,16 +179,25 @@ class _Binder:
         return Apply(op, arguments, held_as(working), held_as(dtype), keeps_zero), dtype
 
     def reduction(self, reduction: Reduction, scope: Mapping[str, str]) -> Typed:
-        op, own = reduction.op, {index: self.index(index) for index in reduction.indices}
-        body, body_type = self.typed(self.expression(reduction.body, {**scope, **own}))
-        dtype = signature(COMBINERS[op], [body_type, body_type])[1]
-        if empty := [index for index in own if not self.sizes[index]]:
+        op, (term, dtype) = reduction.op, self.as_written(reduction, scope)
+        if empty := [index for index in reduction.indices if not self.sizes[index]]:
             if op in ("min", "max"):
                 raise ShapeMismatch(written(f"{reduction} has no value, since the index {empty[0]} has size 0"))
             if op in ("prod", "and"):
                 return self.constant(1 if op == "prod" else (~np.zeros((), dtype)).item(), dtype), dtype
-        term = Reduce(op, tuple(own.values()), body, held_as(dtype))
+        elements, visits = (math.prod(self.tables.sizes[x] for x in over) for over in (term.indices, term.body.free))
+        if visits >= background.MIN_ELEMENTS and background.has_background(term, elements):
+            parts = background.with_background(
+                term, elements, lambda: self.as_written(reduction, scope)[0], self.constant
+            )
+            return parts, dtype
         return (contraction(*factors_of(term), term.dtype) if op == "sum" else term), dtype
+
+    def as_written(self, reduction: Reduction, scope: Mapping[str, str]) -> tuple[Reduce, DType]:
+        own = {index: self.index(index) for index in reduction.indices}
+        body, body_type = self.typed(self.expression(reduction.body, {**scope, **own}))
+        dtype = signature(COMBINERS[reduction.op], [body_type, body_type])[1]
+        return Reduce(reduction.op, tuple(own.values()), body, held_as(dtype)), dtype
 
 
 def _folded(op: str, numbers: list[Typed | Literal], working: DType) -> Literal:
@@ -172,15 +209,3 @@ def _folded(op: str, numbers: list[Typed | Literal], working: DType) -> Literal:
     if isinstance(value, int) and abs(value) >= 2**64:
         raise DoesNotFit(f"expression: the number {value} does not fit 64 bits", "expression")
     return value
-
-
-def _identity(size: int, budget: Budget) -> Tensor:
-    budget.check_array([2, size], INT64, "the result's diagonal")
-    diagonal = np.arange(size)
-    return pack(Entries((size, size), (diagonal, diagonal), np.ones(size, BOOL)), encoding_for("csr", 2), budget)
-
-
-def _reversed(tensor: Tensor, axes: tuple[int, ...], budget: Budget) -> Tensor:
-    entries = unpack(tensor)
-    indices = tuple(tensor.shape[axis] - 1 - at if axis in axes else at for axis, at in enumerate(entries.indices))
-    return pack(replace(entries, indices=indices), encoding_for("csf", tensor.rank), budget)

@@ -36,7 +36,7 @@ def work_of(nest: Nest, facts: Facts) -> Work:
     for read in nest.reads:
         profile = facts.tensors[read.access.tensor]
         if read.encoding != profile.encoding:
-            steps += TRANSPOSE * max(profile.counts)
+            steps += (TRANSPOSE if read.access.is_sparse else _STRIDED) * max(profile.counts)
             profile = Profile.estimated(read.encoding, profile.shape, profile.stored)
         profiles[read.access] = profile
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tilemul_core.convert import convert, to_dtype
+from tilemul_core.convert import convert
 from tilemul_core.encoding import Encoding
 from tilemul_core.errors import TooLarge
 from tilemul_core.operations.matmul import MatmulOptions
@@ -17,13 +17,13 @@ from ..operations import matmul
 from ..operations.base import Operand, Outcome
 from ..sharing import without_progress
 from .binding import Program, Tables
-from .cost import flops_of
 from .facts import Facts, Profile
 from .graph import Read
 from .handoff import PlainProduct
 from .hazards import zeros_matter
 from .launch import Launch
 from .planning import Plan, plan
+from .reading import as_read, is_as_read
 from .schedule import Stage
 from .terms import Access
 
@@ -31,13 +31,14 @@ MAX_STEPS = 1e14
 
 
 def plan_for(program: Program, encoding: Encoding, context: Context) -> Plan:
+    """Any pass over the operands' values is booked as kernel time."""
     tables, budget = program.tables, context.budget
     profiles = {name: Profile.of(operand.tensor) for name, operand in tables.operands.items()}
     facts = Facts(tables.sizes, profiles, budget.max_bytes)
     if not encoding.is_sparse:
         budget.check_array(program.shape, program.statement.value.dtype, "the dense result")
     chosen = plan(program.statement, facts, encoding, careful=False)
-    if len(chosen.stages) > 1 and zeros_matter(program):
+    if len(chosen.stages) > 1 and context.measure(partial(zeros_matter, program), 1):
         chosen = plan(program.statement, facts, encoding, careful=True)
     for stage in chosen.stages:
         if stage.nest.output == "dense" and not stage.product:
@@ -59,7 +60,7 @@ def multiply(
 
 
 class Evaluation:
-    """A plan, ready to run as often as wanted. Operands are transposed once; intermediates on every run."""
+    """A plan, ready to run as often as wanted. Sparse operands are transposed once; all else on every run."""
 
     def __init__(self, program: Program, plan: Plan, repeats: int, context: Context) -> None:
         self._tables, self._plan = program.tables, plan
@@ -81,8 +82,7 @@ class Evaluation:
         return self._steps[-1].run(operands)
 
     def report(self, context: Context) -> Kernel:
-        seconds, stages = context.stopwatch.kernel_seconds or math.inf, self._plan.stages
-        counts = [flops_of(stage.nest, stage.work, self._plan.facts) for stage in stages]
+        seconds, stages, counts = context.stopwatch.kernel_seconds or math.inf, self._plan.stages, self._plan.flops
         flops = round(sum(step.flops or useful for step, (useful, _) in zip(self._steps, counts, strict=True)))
         return Kernel(
             name=" + ".join(map(kernel_name, stages)),
@@ -111,26 +111,27 @@ class _ProductStep:
 class _LoopStep:
     def __init__(self, stage: Stage, facts: Facts, tables: Tables, context: Context) -> None:
         self._stage, self._facts, self._tables, self._context = stage, facts, tables, context
+        self.threads, self.flops, self.layouts = 1, 0, list[tuple[str, str]]()
+        once, self._on_every_run = list[Read](), list[Read]()
+        for read in stage.nest.reads:
+            operand = tables.operands.get(read.access.tensor)
+            is_ready = operand and (read.access.is_sparse or is_as_read(operand.tensor, read))
+            (once if is_ready else self._on_every_run).append(read)
         with context.stopwatch.phase("prepare"):
-            self._given = self._read(tables.operands)
-        self.threads, self.flops = 1, 0
-        self.layouts = [(access.tensor, tensor.format) for access, tensor in self._given.items()]
-        self._launch = self._launched({}) if len(self._given) == len(stage.nest.reads) else None
+            self._given = self._read(once, tables.operands)
+        self._launch = None if self._on_every_run else self._launched(self._given)
 
     def run(self, operands: Mapping[str, Operand]) -> Tensor:
-        if self._launch:
-            return self._launch.run()
-        return self._launched({name: x for name, x in operands.items() if name not in self._tables.operands}).run()
+        return (self._launch or self._launched(self._given | self._read(self._on_every_run, operands))).run()
 
-    def _launched(self, intermediates: Mapping[str, Operand]) -> Launch:
-        launch = Launch(self._stage, self._given | self._read(intermediates), self._facts, self._tables, self._context)
-        self.threads = launch.threads
+    def _launched(self, tensors: Mapping[Access, Tensor]) -> Launch:
+        launch = Launch(self._stage, tensors, self._facts, self._tables, self._context)
+        self.threads, self.layouts = launch.threads, [(access.tensor, x.format) for access, x in tensors.items()]
         return launch
 
-    def _read(self, operands: Mapping[str, Operand]) -> dict[Access, Tensor]:
-        reads = [read for read in self._stage.nest.reads if read.access.tensor in operands]
+    def _read(self, reads: Sequence[Read], operands: Mapping[str, Operand]) -> dict[Access, Tensor]:
         layouts = {(read.access.tensor, read.encoding): read for read in reads}
-        stored = {key: _stored(operands[key[0]], read, self._context) for key, read in layouts.items()}
+        stored = {key: as_read(operands[key[0]], read, self._context) for key, read in layouts.items()}
         return {read.access: stored[read.access.tensor, read.encoding] for read in reads}
 
 
@@ -148,22 +149,7 @@ def named_layouts(layouts: Sequence[tuple[str, str]], tables: Tables) -> dict[st
 
 
 def kernel_name(stage: Stage) -> str:
-    return "matmul" if stage.product else f"loops:{stage.nest.output}"
-
-
-def _stored(operand: Operand, read: Read, context: Context) -> Tensor:
-    """The operand in the encoding and the type in which it is read."""
-    tensor, access, budget = operand.tensor, read.access, context.budget
-    if (tensor.encoding, tensor.dtype) == (read.encoding, access.dtype):
-        return tensor
-
-    def make() -> Tensor:
-        typed = to_dtype(tensor, access.dtype, budget)
-        if typed.encoding == read.encoding:
-            return typed
-        return convert(typed, read.encoding, budget, keep_zeros=access.absent == "unstored")
-
-    return context.remember(operand.key, ("read as", read.encoding, access.dtype), make)
+    return "matmul" if stage.product else "sampled" if stage.sampled else f"loops:{stage.nest.output}"
 
 
 def _by_cost(plan: Plan, context: Context) -> Iterator[Context]:

@@ -1,6 +1,7 @@
 """The format of a result for which the request names none."""
 
 import math
+from functools import lru_cache
 
 from tilemul_core.budget import Budget
 from tilemul_core.encoding import Encoding
@@ -21,6 +22,7 @@ def default_encoding(program: Program, budget: Budget) -> Encoding:
     return encoding_for("csr" if len(shape) == 2 and fits_a_table(shape[0], stored) else "coo", len(shape))
 
 
+@lru_cache(maxsize=1024)
 def _is_bounded(term: Term) -> bool:
     """Whether sparse operands bound its pattern. A sparse matrix times a dense one lacks only whole rows, if any."""
     match term:

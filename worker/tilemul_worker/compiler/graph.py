@@ -78,7 +78,7 @@ class IterationGraph:
         sparse, dense = list[_Path](), list[_Path]()
         for access in sorted(statement.value.accesses, key=lambda access: -facts.tensors[access.tensor].stored):
             encoding = facts.tensors[access.tensor].encoding
-            coordinates = _coordinates(access, encoding, blocks) or access.subscripts
+            coordinates = _coordinates(access, encoding, blocks) or [in_variables(x, blocks) for x in access.subscripts]
             path = [coordinate.indices for coordinate in coordinates]
             (sparse if access.is_sparse else dense).append((access.tensor, path))
         paths = [*sparse, (statement.target, [tuple(variables_of([index], blocks)) for index in result]), *dense]

@@ -1,12 +1,15 @@
-"""Recognising a statement that is a plain matrix product, which the tuned kernels do better."""
+"""Recognising a plain matrix product and a sampled one, which tuned kernels do better."""
 
 import math
 from dataclasses import dataclass
 
 from tilemul_core.dtypes import arithmetic_type
+from tilemul_core.encoding import Encoding
+from tilemul_core.levels import Compressed
 
 from .facts import Facts, fits_a_table
-from .terms import Access, Apply, Reduce, Statement
+from .nest import Nest
+from .terms import Access, Apply, Reduce, Statement, Subscript
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,34 @@ def _matched(a: Access, b: Access, inner: str, result: tuple[str, ...]) -> Plain
     if shorter not in ([], batches) or (*batches, *rows, *columns) != result:
         return None
     return PlainProduct(a, b, left[-1] != inner, bool(columns) and right[-1] == inner)
+
+
+@dataclass(frozen=True)
+class SampledProduct:
+    """mask[i,j] * sum[k](left[i,k] * right[j,k]), where the loops are i, j and k."""
+
+    mask: Access
+    left: Access
+    right: Access
+
+
+def sampled_product(nest: Nest, result: Encoding) -> SampledProduct | None:
+    """If all have one floating type, the mask is stored as the result will be, and the dense rows are contiguous."""
+    match nest.body:
+        case Apply(
+            "*", (Access() as mask, Reduce("sum", (inner,), Apply("*", (Access() as a, Access() as b))))
+        ) | Apply("*", (Reduce("sum", (inner,), Apply("*", (Access() as a, Access() as b))), Access() as mask)):
+            paths = {read.access: [step.coordinate for step in read.steps] for read in nest.reads}
+        case _:
+            return None
+    if nest.output != "insertion" or len(nest.outer) != 2 or nest.blocks or mask.absent != "zeros":
+        return None
+    if a.is_sparse or b.is_sparse or nest.dtype.kind != "f" or {mask.dtype, a.dtype, b.dtype} != {nest.dtype}:
+        return None
+    stored, (top, last) = next(read.encoding for read in nest.reads if read.access == mask), result.levels
+    if stored != result or not top.type.is_full or last.type != Compressed():
+        return None
+    i, j, k = map(Subscript.of, (*nest.outer, inner))
+    left, right = (a, b) if paths[a] == [i, k] else (b, a)
+    is_sampled = [paths[x] for x in (mask, left, right)] == [[i, j], [i, k], [j, k]]
+    return SampledProduct(mask, left, right) if is_sampled else None

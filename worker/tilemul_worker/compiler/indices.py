@@ -92,6 +92,8 @@ def _check_unambiguous(index: str, expression: Expression) -> None:
     match expression:
         case Call("/", (_, divisor)) if index in indices_of(divisor):
             place = "the divisor of"
+        case Call(op, arguments) if op in BITWISE and not all(index in indices_of(part) for part in arguments):
+            place = "one side of"
         case Call(op, arguments) if op in ("+", "-", "*", "/", NEGATE, *BITWISE):
             for argument in arguments:
                 _check_unambiguous(index, argument)

@@ -97,6 +97,11 @@ def required(support: Support) -> frozenset[Access]:
     )
 
 
+def needs_one_of(accesses: Collection[Access], support: Support) -> bool:
+    """Whether there is nothing where all of these are absent."""
+    return not fold(support, lambda access: access not in accesses, all, any)
+
+
 @dataclass(frozen=True)
 class Lattice:
     walkers: tuple[Access, ...]
@@ -114,7 +119,7 @@ class Lattice:
     @property
     def is_walked(self) -> bool:
         """Whether there is nothing where no walker is present."""
-        return not fold(self.support, lambda access: access not in self.walkers, all, any)
+        return needs_one_of(self.walkers, self.support)
 
     def never_lags(self, walker: Access) -> bool:
         """Whether the loop stops at every coordinate that this walker has."""

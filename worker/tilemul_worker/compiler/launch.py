@@ -18,6 +18,7 @@ from .cost import extent_of
 from .facts import Facts
 from .lowering.kernel import Kernel
 from .lowering.record import CONSTANT_BYTES, NOWHERE, Call, table_keys
+from .lowering.sampled import SampledKernel
 from .results import coordinate_type_of, result_of
 from .schedule import Stage
 from .terms import Access
@@ -26,7 +27,9 @@ _ZEROS = np.zeros(CONSTANT_BYTES, np.uint8)
 _READS_WORTH_ALIGNING = 16
 
 
-def kernel_of(stage: Stage) -> Kernel:
+def kernel_of(stage: Stage) -> Kernel | SampledKernel:
+    if stage.sampled:
+        return SampledKernel(stage.nest, stage.sampled)
     return Kernel(stage.nest, stage.target.exact, 8 * coordinate_type_of(stage).itemsize)
 
 
@@ -51,7 +54,7 @@ class Launch:
         chunks_overlap = nest.output == "dense" and nest.accumulates and nest.chunked not in nest.kept
         shares = shares_of(len(cuts) - 1, 1 if chunks_overlap else context.threads)
         code = context.resources.jit.load(kernel_of(stage), context.stopwatch)
-        self._result = result_of(stage, Chunks(code, cuts, shares, context), call)
+        self._result = result_of(stage, Chunks(code, cuts, shares, context), call, tensors)
         self.threads = len(shares)
 
     def run(self) -> Tensor:

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from tilemul_core.dtypes import DType
+from tilemul_core.encoding import Encoding
+from tilemul_core.levels import Dense
 
 from .facts import Facts
 from .graph import Blocks, Read, Step, index_of, read_of, variables_of
@@ -44,6 +46,14 @@ class Nest:
     reads: tuple[Read, ...]
     output: Output = "dense"
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Each request looks up its code by this."""
+        return hash((self.statement, self.order, self.reads, self.output))
+
     @cached_property
     def order(self) -> tuple[str, ...]:
         return tuple(loop.variable for loop in self.loops)
@@ -57,7 +67,7 @@ class Nest:
     def accumulates(self) -> bool:
         return len(self.kept) < len(self.outer)
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return held_as(self.statement.value.dtype)
 
@@ -127,7 +137,21 @@ def nest_of(statement: Statement, order: Sequence[str], blocks: Blocks, facts: F
                     loop = replace(loop, vectorised=True, jammed=inside[0])
             loops.append(loop)
             parent = variable
+    for part in filter(None, (loop.jammed for loop in loops)):
+        reads = tuple(_by_rows(x, part, facts, order) if x.access in part.accesses else x for x in reads)
     return Nest(statement, blocks, outer, value, tuple(loops), reads)
+
+
+def _by_rows(read: Read, part: Reduce, facts: Facts, order: Sequence[str]) -> Read:
+    """A dense matrix of which a walk would pick columns is transposed, since a gather takes eight times as long."""
+    if (
+        len(read.steps) != 2
+        or read.steps[0].coordinate.indices != part.indices
+        or read.steps[1].coordinate.indices == part.indices
+    ):
+        return read
+    transposed = Encoding(tuple(replace(level, type=Dense()) for level in reversed(read.encoding.levels)))
+    return read_of(read.access, replace(facts.tensors[read.access.tensor], encoding=transposed), order, ())
 
 
 def walks_alone(lattice: Lattice, step: Step, variable: str) -> bool:

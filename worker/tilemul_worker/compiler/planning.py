@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from tilemul_core.encoding import MAX_RANK, Encoding
 
+from .cost import flops_of
 from .facts import UNIT, Facts
 from .lattice import EVERYWHERE, support_of
 from .products import contraction, factors_of
@@ -24,9 +25,13 @@ class Plan:
     facts: Facts
     """With the intermediates."""
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return sum(stage.cost for stage in self.stages)
+
+    @cached_property
+    def flops(self) -> list[tuple[float, float]]:
+        return [flops_of(stage.nest, stage.work, self.facts) for stage in self.stages]
 
     def __str__(self) -> str:
         return "\n".join(str(stage.nest.statement) for stage in self.stages)

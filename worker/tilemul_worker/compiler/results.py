@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from tilemul_core.levels import coordinate_type
 from tilemul_core.tensor import Tensor, frozen
 
 from ..jit.record import address_of
-from .assembly import Appended
+from .assembly import Appended, without_zeros
 from .chunks import Chunks, Runner, integer_overflow
 from .lattice import EVERYWHERE, support_of
 from .lowering.record import MAX_LANES, Call
 from .schedule import Stage
+from .terms import Access
 
 Room = tuple[int, int]
 """For one thread's fibers, and for its entries."""
@@ -27,8 +28,10 @@ def coordinate_type_of(stage: Stage) -> DType:
     return coordinate_type(result.encoding.levels[-1].size(result.shape) if result.encoding.is_sparse else 0)
 
 
-def result_of(stage: Stage, chunks: Chunks, call: Call) -> Callable[[], Tensor]:
+def result_of(stage: Stage, chunks: Chunks, call: Call, tensors: Mapping[Access, Tensor]) -> Callable[[], Tensor]:
     """A function that runs the kernel and gives its result."""
+    if stage.sampled:
+        return _in_pattern(tensors[stage.sampled.mask], chunks, call)
     make = _sparse if stage.nest.output != "dense" else _dense if stage.result.shape else _scalar
     return make(stage, chunks, call)
 
@@ -57,6 +60,18 @@ def _scalar(stage: Stage, chunks: Chunks, call: Call) -> Callable[[], Tensor]:
             raise integer_overflow()
         with np.errstate(all="ignore"):
             return Tensor.dense(np.asarray(parts.sum() if len(parts) > 1 else parts[0]))
+
+    return run
+
+
+def _in_pattern(mask: Tensor, chunks: Chunks, call: Call) -> Callable[[], Tensor]:
+    values = chunks.context.empty(mask.values.shape, mask.dtype, "the result")
+    runner = Runner(chunks, [call._replace(values=address_of(values), give_up=1)] * len(chunks.shares))
+    tensor = mask.with_values(values)
+
+    def run() -> Tensor:
+        has_zeros = any(entries for _, entries in runner.run())
+        return without_zeros(tensor) if has_zeros else tensor
 
     return run
 

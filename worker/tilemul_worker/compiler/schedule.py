@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tilemul_core.encoding import Encoding, Level
 from tilemul_core.formats import encoding_for
@@ -13,7 +13,7 @@ from tilemul_core.levels import Compressed
 from .cost import TRANSPOSE, Work, extent_of, work_of
 from .facts import Facts, Profile
 from .graph import Blocks, IterationGraph, compressed, index_of, shared_blocks
-from .handoff import PlainProduct, plain_product
+from .handoff import PlainProduct, SampledProduct, plain_product, sampled_product
 from .nest import Nest, Output, nest_of, scopes_of
 from .terms import Statement
 
@@ -46,6 +46,10 @@ class Stage:
     cost: float
     product: PlainProduct | None
     """Set if the tuned kernels run in place of the nest."""
+
+    @cached_property
+    def sampled(self) -> SampledProduct | None:
+        return None if self.target.exact else sampled_product(self.nest, self.result.encoding)
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,6 @@ from tilemul_core.convert import to_dtype
 from tilemul_core.encoding import Encoding
 from tilemul_core.errors import blame
 from tilemul_core.formats import encoding_for
-from tilemul_core.notation.parser import parse
 from tilemul_core.operations.evaluate import EvaluateOptions
 from tilemul_core.operations.matmul import MatmulOptions
 from tilemul_core.options import Options
@@ -26,7 +25,7 @@ from .base import Operand, Outcome, finished
 
 def run(operands: Mapping[str, Operand], options: EvaluateOptions, context: Context) -> Outcome:
     with context.stopwatch.phase("prepare"):
-        program = bind(parse(options.expression), operands, context.budget)
+        program = bind(options.expression, operands, context.budget)
     if options.format is None:
         encoding = default_encoding(program, context.budget)
         options = options.model_copy(update={"format": str(encoding)})
@@ -61,7 +60,9 @@ def _as_stages(program: Program, plan: Plan, encoding: Encoding, options: Option
         result = evaluation.run()
         return finished(result if options.dtype else to_dtype(result, program.dtype, budget), options, budget)
 
+    scan_seconds = context.stopwatch.kernel_seconds
     result = context.measure(evaluation.run if is_finished else compute, options.repeats)
+    context.stopwatch.kernel_seconds += scan_seconds
     result = replace(result, encoding=encoding)  # It is equal already, but may have another name.
     sections: dict[str, Any] = {"kernel": evaluation.report(context)}
     if options.verify:

@@ -173,7 +173,9 @@ def _applied(term: Apply, arguments: Sequence[Values]) -> Values:
         doubtful = (condition.error > 0) & (abs(widened(condition.value)) <= condition.error)
         error = np.where(doubtful, np.inf, np.where(condition.value, branches[0].error, branches[1].error))
         return Values(np.where(condition.value, x, y), present & np.where(condition.value, *flags[1:]), error)
-    values, errors = [_wide(x.value, term.working) for x in arguments], [x.error for x in arguments]
+    as_they_are = term.op in COMPARISONS and is_integral(term.working)  # NumPy compares int64 with uint64 exactly.
+    values = [x.value if as_they_are else _wide(x.value, term.working) for x in arguments]
+    errors = [x.error for x in arguments]
     value = function(*values)
     if term.op in COMPARISONS:
         doubt = errors[0] + errors[1]

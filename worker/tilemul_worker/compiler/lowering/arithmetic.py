@@ -13,7 +13,7 @@ from tilemul_core.notation.syntax import COMPARISONS, NEGATE
 from ...jit.builder import BIT, BYTE, F32, F64, I64, Builder, Type, Value, Variable, integer, vector
 from ..lattice import presence
 from ..terms import Apply
-from ..types import BOOL, UINT64, held_as
+from ..types import BOOL, NUMPY, UINT64, held_as
 from . import complexes
 
 Flag: TypeAlias = Value | Literal[True]
@@ -113,6 +113,8 @@ class Arithmetic:
         self.overflowed.set(self.overflowed.get() | (self.count(all_of([overflows, self.mask])) > 0))
 
     def apply(self, term: Apply, arguments: Sequence[Element]) -> Element:
+        if term.op in COMPARISONS and {held_as(x.dtype) for x in term.arguments} == {INT64, UINT64}:
+            return self._compare_mixed(term, *arguments)
         types = [BOOL, term.working, term.working] if term.op == "where" else [term.working] * len(arguments)
         values = [self.converted(x.value, y.dtype, z) for x, y, z in zip(arguments, term.arguments, types, strict=True)]
         flags = [argument.present for argument in arguments]
@@ -190,6 +192,14 @@ class Arithmetic:
         product, wrapped = self.wrapping_product(x, y)
         self.check(wrapped)
         return product
+
+    def _compare_mixed(self, term: Apply, x: Element, y: Element) -> Element:
+        """A signed integer and an unsigned one. If either has its top bit set, the unsigned one is the larger."""
+        if_apart = NUMPY[term.op](*(argument.dtype == UINT64 for argument in term.arguments))
+        apart, present = (x.value | y.value) < 0, presence(term, [x.present, y.present], all_of, any_of)
+        return Element(
+            self.b.select(apart, self.number(int(if_apart), BOOL), x.value.compare(term.op, y.value)), present
+        )
 
     def _compare(self, op: str, x: Value, y: Value, dtype: DType) -> Value:
         if dtype.kind in "bu":

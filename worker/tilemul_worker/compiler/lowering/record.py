@@ -1,6 +1,7 @@
 """What Python tells a kernel, and what the kernel tells it back."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...jit.builder import I64, POINTER, Builder, Value
@@ -42,6 +43,7 @@ class Call(NamedTuple):
     """The workspace, a bit for each of its elements in use, and a bit for each word of those. All start as zeros."""
 
 
+@lru_cache(maxsize=256)
 def table_keys(nest: Nest) -> list[tuple[Hashable, ...]]:
     """What each 64-bit field of the table holds."""
     keys: list[tuple[Hashable, ...]] = [("size", variable.rstrip("/%")) for variable in nest.order]

@@ -129,6 +129,8 @@ class Insertion(Sink):
     def put(self, scope: Scope, element: Element) -> None:
         value = scope.arithmetic.converted(element.value, scope.nest.body.dtype, scope.nest.dtype)
         self._append(scope.arithmetic, scope.variables[scope.nest.kept[-1]], replace(element, value=value))
+        if not scope.nest.loops[len(scope.nest.outer) - 1].lattice.is_walked:  # This fiber may be as long as the shape.
+            self._stop_if_too_many()
 
     def finish(self) -> None:
         self._scope.arguments.report("entries", self._entries.get())
@@ -165,9 +167,12 @@ class Insertion(Sink):
         for column, value in enumerate(fields):
             b.store(row + 8 * column, value)
         self._fibers.set(self._fibers.get() + b.convert("zext", length > 0, I64))
-        with b.when(self._entries.get() > arguments.give_up):
+        self._stop_if_too_many()
+
+    def _stop_if_too_many(self) -> None:
+        with self._scope.b.when(self._entries.get() > self._scope.arguments.give_up):
             self.finish()
-            b.ir.ret_void()
+            self._scope.b.ir.ret_void()
 
 
 class Workspace(Insertion):
