@@ -19,7 +19,7 @@ from .jobs.runner import Jobs
 from .metrics import Metrics
 from .pools.base import Pool
 from .routes import jobs as job_routes
-from .routes import operations, status, tensors
+from .routes import operations, page, status, tensors
 from .scratch import ScratchSpace
 from .settings import Settings
 from .storage import Storage
@@ -60,6 +60,7 @@ def create_app(settings: Settings, pool: Pool) -> Front:
     tensors.install(app, gateway, storage)
     job_routes.install(app, jobs)
     direct |= status.install(app, settings, dispatcher, metrics)
+    page.install(app)
     problems.install(app)
     openapi.install(app, needs_key=bool(settings.api_key))
     return Front(app, Guards(settings.api_key), metrics, direct)

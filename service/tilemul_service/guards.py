@@ -11,7 +11,8 @@ from tilemul_core.errors import Forbidden, Unauthorized, quote
 
 from .settings import is_loopback
 
-STATIC_PATH = "/static"
+STATIC_PATH, PAGE_PATH = "/static", "/web"
+_OPEN_FOLDERS = f"{STATIC_PATH}/", f"{PAGE_PATH}/"
 _OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 
 
@@ -27,7 +28,7 @@ class Guards:
         if self._key_digest is None:
             if not _names_loopback(host):
                 raise Forbidden(f"without --api-key this server answers only to loopback names, not {quote(host)}")
-        elif path not in _OPEN_PATHS and not path.startswith(f"{STATIC_PATH}/"):
+        elif path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
             scheme, _, key = headers.get("authorization", "").partition(" ")
             matches = hmac.compare_digest(_digest(key.strip().encode("latin-1")), self._key_digest)
             if scheme.lower() != "bearer" or not matches:

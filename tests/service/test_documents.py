@@ -39,7 +39,7 @@ def test_every_reference_resolves(server):
 
 
 def test_the_docs_page_loads_only_from_this_server(server):
-    links = re.findall(r'(?:src|href)="(.*?)"', server.get("/", follow_redirects=True).text)
+    links = re.findall(r'(?:src|href)="(.*?)"', server.get("/docs").text)
     assert links
     for link in links:
         assert link.startswith("/static/")

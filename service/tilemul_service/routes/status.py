@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from prometheus_client import generate_latest
 from pydantic import BaseModel
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 
 from tilemul_core.encoding import MAX_RANK
 from tilemul_core.errors import Unavailable
@@ -73,9 +73,5 @@ def install(
             workers=[Worker(pid=worker.pid, host=worker.host) for worker in workers],
             faults=dispatcher.faults,
         )
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
 
     return {("GET", "/healthz"): health}

@@ -1,0 +1,54 @@
+// Which format is fastest, as the server measures it.
+
+import { call } from "../api.js";
+import { bars, figures } from "../charts.js";
+import { details, form, h } from "../dom.js";
+import { Options } from "../options.js";
+import { sameCall } from "../same-call.js";
+import { Task } from "../task.js";
+import { bytes, duration, figure, percent } from "../text.js";
+
+export function advicePanel({ schemas, state }) {
+  const task = new Task();
+  const options = new Options(schemas.of("advise", ["format", "dtype", "tile", "stats", "verify"]));
+  const update = () =>
+    task.run("Timing each format…", async (signal) => {
+      const [{ source }, values] = [state, options.values];
+      const { report } = await call("advise", { ...source.as("a"), ...values }, signal);
+      const repeated = sameCall("advise", { ...source.asGiven("a"), ...values }, [source], false);
+      return [describe(report.advice), details("The same call, in curl and Python", repeated)];
+    });
+  const controls = form(
+    update,
+    h("p.muted", "Times this matrix in each format, multiplied by a dense one with this many columns."),
+    options.layout(["columns", "side"], h("button.primary", "Measure")),
+  );
+  return { title: "Advice", uses: ["source"], content: [controls, task.element], update, clear: () => task.clear() };
+}
+
+function describe({ verdict, best, candidates, automatic, skipped, tile_sparsity: zeroTiles }) {
+  const hasDense = candidates.every(({ speedup }) => speedup != null);
+  const bar = (name, { kernel_ms: ms, speedup, sampled }, remark, style) => ({
+    name,
+    style,
+    length: 1 / Math.max(ms, 1e-6),
+    value: hasDense ? `${figure(speedup)}×` : duration(ms),
+    remark: [hasDense && duration(ms), remark, sampled && "timed on a part"].filter(Boolean).join(" · "),
+  });
+  const items = candidates.map((each) => {
+    const style = each.format === best ? "best" : each.format === "dense" ? "plain" : null;
+    return bar(each.format, each, `${bytes(each.bytes)} · ${percent(each.fill)} full`, style);
+  });
+  if (automatic) items.push(bar(h("em", "automatic"), automatic, `no format pinned: ${automatic.layout}`));
+  return [
+    h("p.verdict", verdict),
+    h("h3", hasDense ? "Speed-up over dense" : "Speed: longer is faster"),
+    bars(
+      "Speed of each format",
+      items.sort((one, other) => other.length - one.length),
+    ),
+    Object.entries(skipped).map(([format, reason]) => h("p.muted", h("strong", format), ` was not tried: ${reason}`)),
+    h("h3", "Zero tiles at the shapes that hardware uses"),
+    figures(...Object.entries(zeroTiles).map(([tile, share]) => [tile.replace("x", " × "), percent(share)])),
+  ];
+}
