@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint soak bench test-gpu bench-gpu
+.PHONY: install run test test-compose lint soak bench test-gpu bench-gpu
 
 install: .venv/installed
 
@@ -15,6 +15,9 @@ run: install
 
 test: install
 	$(BIN)/pytest -q $(ARGS)
+
+test-compose: install
+	$(BIN)/pytest -q tests_compose $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
