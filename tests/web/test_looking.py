@@ -46,6 +46,18 @@ def test_a_huge_grid_can_be_read_to_the_tile_by_keyboard(visitor):
     expect(readout).to_contain_text("Tile (0, 2): 1 non-zero,")
 
 
+def test_the_map_zooms_and_is_dragged(visitor):
+    visitor.open(sp.eye_array(1024, format="csr"))
+    visitor.press("Zoom in")
+    expect(visitor.point(0.01, 0.01)).to_contain_text("Tile (16, 16): 16 non-zeros")
+    visitor.page.mouse.down()
+    visitor.point(0.26, 0.01)
+    visitor.page.mouse.up()
+    expect(visitor.point(0.01, 0.01)).to_contain_text("Tile (8, 16): all zero")
+    visitor.press("Fit")
+    expect(visitor.point(0.01, 0.01)).to_contain_text("Tile (0, 0)")
+
+
 def test_too_many_tiles_are_drawn_in_blocks_and_counted_exactly(visitor):
     visitor.open(np.ones((1500, 1500), bool), "ones.npy")
     visitor.press("1×1")
