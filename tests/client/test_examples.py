@@ -20,7 +20,6 @@ CALLS = re.compile(r"\bcurl |\btilemul [a-z]")
 SETS_UP = re.compile(r"^[^#\n]*\b(make|pip|docker|dask|git|pytest|tilemul (serve|worker))\s", re.MULTILINE)
 SERVER = re.compile(r"(http://)?(localhost|127\.0\.0\.1):8000")
 ELSEWHERE = re.compile(r"\w+://|\b(localhost|[0-9]+(\.[0-9]+){3})\b|\bcurl (?!(\\\n|.)*SERVER)")
-BROKEN = {"files.md": "its files are not in examples/", "jobs.md": "it never sets $JOB and $RESULT"}
 PRELUDE = """
 set -eo pipefail
 curl() { command curl --silent --show-error --fail-with-body --noproxy '*' "$@"; }
@@ -36,10 +35,7 @@ def examples(page, language):
 
 
 def pages_with(language):
-    def marks(page):
-        return [pytest.mark.xfail(reason=BROKEN[page.name], strict=True)] if page.name in BROKEN else []
-
-    return [pytest.param(code, id=page.name, marks=marks(page)) for page in PAGES if (code := examples(page, language))]
+    return [pytest.param(code, id=page.name) for page in PAGES if (code := examples(page, language))]
 
 
 @pytest.fixture

@@ -91,6 +91,13 @@ def test_a_much_used_small_matrix_is_compiled_in_and_keeps_its_bits(call, rng, m
     assert general.values.tobytes() == special.values.tobytes()
 
 
+def test_a_much_used_tiny_matrix_is_right_beside_a_transposed_operand(call, rng, monkeypatch):
+    monkeypatch.setattr("tilemul_worker.spmm.specialised.STRIPS_PER_COMPILE", 1)
+    x, w = sample(rng, (70, 4), 1), sample(rng, (4, 4), 0.5)
+    assert_array_equal(dense(call("matmul", a=x, b=tensor(w, "csr"))[0]), x @ w)
+    assert_array_equal(dense(call("matmul", a=tensor(w, "csr"), b=x, transpose_b=True)[0]), w @ x.T)
+
+
 def test_empty_rows_cost_little_memory(call):
     rows = 2_000_000
     a = tensor(np.eye(rows, 2, dtype="float32"), "coo")

@@ -59,7 +59,7 @@ def to_tensor(
 
 
 def from_tensor(tensor: Tensor) -> dict[str, Any]:
-    batches, cuts_at = batch_shape(tensor.shape, tensor.encoding), tensor.batch_cuts()
+    batches, cuts_at = tensor.encoding.batch_shape(tensor.shape), tensor.batch_cuts()
 
     def split(array: Array, cuts: Array) -> Any:
         items = to_lists(array)
@@ -73,10 +73,6 @@ def from_tensor(tensor: Tensor) -> dict[str, Any]:
         if "coordinates" in level.type.arrays:
             levels[-1]["coordinates"] = split(arrays.coordinates, cuts_at[number + 1])
     return {"levels": levels, "values": split(tensor.values, cuts_at[-1])}
-
-
-def batch_shape(shape: Shape, encoding: Encoding) -> Shape:
-    return encoding.batch_shape(shape)
 
 
 def _joined(lists: Any, batches: Shape, name: str) -> tuple[list[Any], Array]:

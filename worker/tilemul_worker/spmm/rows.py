@@ -54,7 +54,7 @@ def fold_rows(a: Tensor, shape: ProductShape, keep_zeros: bool, budget: Budget) 
         raise TooLarge(f"the sparse operand has {rows:,} × {inner:,} elements; each size is limited to {MAX_SIZE:,}")
     if a.rank == 2:
         return Rows.of(convert(a, CSR, budget, keep_zeros))
-    entries = unpack(a, keep_zeros)
+    entries = unpack(a, keep_zeros, budget=budget)
     row, column = np.zeros((2, len(entries.values)), INT64)
     missing = len(shape.batch) - len(a.shape[:-2])
     for axis, index in enumerate(entries.indices[:-2], missing):

@@ -92,8 +92,10 @@ class SparseMultiplier:
         return Product(run, name, layouts, 2 * self.sparse.rows.nnz * columns, launch.threads)
 
     def _launch(self, layout: Layout, plan: Plan, scheme: Scheme, b: Array, c: Array) -> tuple[str, Launch]:
-        context, columns, pinned = self.context, c.shape[1], self.sparse.operand.pinned
-        if not pinned and (special := specialise(layout, plan, scheme, c, self.repeats, context.cpu)):
+        context, columns = self.context, c.shape[1]
+        # The specialised kernel's last strip reaches back past its panel, so neither b nor c may be a packed copy.
+        is_free = not self.sparse.operand.pinned and b.flags.c_contiguous and c.flags.c_contiguous
+        if is_free and (special := specialise(layout, plan, scheme, c, self.repeats, context.cpu)):
             return "specialised", bind(special.layout, special.plan, {1: special.kernel}, b, c, context)
         names = dict.fromkeys("row-panel" if height == 1 else "block" for height in layout.heights)
         name = "matrix-vector" if columns == 1 else "+".join(names) + "/dot" * (scheme.depth > 1)
