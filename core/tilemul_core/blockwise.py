@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .budget import Budget
-from .dtypes import INT64, Array, nonzero_mask
+from .dtypes import INT64, Array, count_nonzero
 from .encoding import Encoding, Level
 from .entries import PIECE, Entries, assemble, pieces
 from .levels import LevelArrays, run_starts
@@ -26,7 +26,7 @@ def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool
     if len(tensor.values) <= PIECE or not inner or encoding.repeats_blocks or math.prod(sizes) >= 2**63:
         return None
     block = math.prod(sizes[depth:])
-    entries = len(tensor.values) if keep_zeros else int(np.count_nonzero(nonzero_mask(tensor.values)))
+    entries = len(tensor.values) if keep_zeros else count_nonzero(tensor.values)
     allowance = _ENTRY_BYTES * entries - tensor.nbytes
     if allowance <= 0:
         return None

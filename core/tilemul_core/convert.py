@@ -7,7 +7,7 @@ import numpy as np
 
 from . import blockwise, direct
 from .budget import Budget
-from .dtypes import Array, DType, cast, nonzero_mask
+from .dtypes import Array, DType, cast, count_nonzero, nonzero_mask
 from .encoding import Encoding
 from .entries import PIECE, check_shape, fitted, least_bytes, pack, pieces, unpack
 from .formats import encoding_for
@@ -43,7 +43,7 @@ def convert(tensor: Tensor, encoding: Encoding, budget: Budget, keep_zeros: bool
 def _check_size(tensor: Tensor, encoding: Encoding, budget: Budget) -> None:
     """Refuse a result that cannot fit before any of it is built. The non-zeros are counted only if that is in doubt."""
     if least_bytes(tensor.shape, encoding, tensor.dtype, len(tensor.values)) > budget.max_bytes:
-        count = int(np.count_nonzero(nonzero_mask(tensor.values)))
+        count = count_nonzero(tensor.values)
         budget.check(least_bytes(tensor.shape, encoding, tensor.dtype, count), f"{count:,} non-zeros as {encoding}")
 
 

@@ -18,6 +18,7 @@ DTypeName = Literal[
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 DTYPES: dict[str, DType] = {name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in get_args(DTypeName)}
 INT32, INT64, FLOAT32, FLOAT64 = DTYPES["int32"], DTYPES["int64"], DTYPES["float32"], DTYPES["float64"]
+_PIECE = 1 << 18
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -51,6 +52,13 @@ def nonzero_mask(values: Array) -> Array:
     """True where a value is not zero. -0.0 is zero; NaN is not."""
     mask: Array = (values.view(np.uint16) & 0x7FFF) != 0 if is_half(values.dtype) else values != 0
     return mask
+
+
+def count_nonzero(values: Array) -> int:
+    """Of flat values, a piece at a time so that the mask stays in the cache."""
+    if len(values) <= _PIECE:
+        return int(np.count_nonzero(nonzero_mask(values)))
+    return sum(count_nonzero(values[start : start + _PIECE]) for start in range(0, len(values), _PIECE))
 
 
 def largest_magnitude(values: Array) -> int:

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from .budget import Budget
-from .dtypes import FLOAT32, INT64, Array, DType, cast, is_half, is_integral, largest_magnitude, nonzero_mask
+from .dtypes import (
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    cast,
+    count_nonzero,
+    is_half,
+    is_integral,
+    largest_magnitude,
+    nonzero_mask,
+)
 from .encoding import Encoding, Level
 from .errors import DoesNotFit
 from .levels import Extent, LevelArrays, Overfull, coordinate_type, run_starts
@@ -59,7 +70,7 @@ def unpack(tensor: Tensor, keep_zeros: bool = False, budget: Budget | None = Non
     """The non-zeros, or all that is stored except padding, in the order of storage."""
     if len(tensor.values) <= PIECE:
         return next(pieces(tensor, keep_zeros))
-    capacity = len(tensor.values) if keep_zeros else int(np.count_nonzero(nonzero_mask(tensor.values)))
+    capacity = len(tensor.values) if keep_zeros else count_nonzero(tensor.values)
     dtypes = (*map(coordinate_type, tensor.shape), tensor.dtype)
     if budget:
         nbytes = capacity * sum(dtype.itemsize for dtype in dtypes)

@@ -10,7 +10,7 @@ from tilemul_core.tensor import Tensor
 from ..context import Context
 from ..operations.base import Operand
 from .dense import DenseMultiplier
-from .density import count_nonzero, quicker_form
+from .density import nnz_of, quicker_form
 from .integers import integer_product
 from .preparation import Preparation
 from .product import Multiplier, Product, guarded
@@ -45,7 +45,7 @@ def product_of(
         changed = Operand(tensor, None if given.key is None else (given.key, format))
         quicker = product(a, changed) if side else product(changed, b)
         if format == "dense":
-            return replace(quicker, flops=quicker.flops * count_nonzero(given, context) // len(tensor.values))
+            return replace(quicker, flops=quicker.flops * nnz_of(given, context) // len(tensor.values))
         return quicker
 
     with context.stopwatch.phase("prepare"):

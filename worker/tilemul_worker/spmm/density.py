@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tilemul_core.dtypes import INT64, DType, nonzero_mask
+from tilemul_core.dtypes import INT64, DType, count_nonzero, nonzero_mask
 from tilemul_core.tensor import Tensor
 
 from ..context import Context
@@ -36,7 +36,7 @@ def quicker_form(
             elements = math.prod(tensor.shape)
             may_pay = _MIN_VALUES <= elements <= 4 * len(tensor.values) and elements * working.itemsize <= room
             if may_pay and tensor.dtype == working != INT64:
-                cost = _cost(count_nonzero(operand, context) / elements, 0, columns[side])
+                cost = _cost(nnz_of(operand, context) / elements, 0, columns[side])
                 return (side, "dense") if cost > _MARGIN else None
             return None
     costs = {}
@@ -49,8 +49,8 @@ def quicker_form(
     return (best, "csr") if best is not None and costs[best] * _MARGIN < 1 else None
 
 
-def count_nonzero(operand: Operand, context: Context) -> int:
-    return context.remember(operand.key, "nnz", lambda: int(np.count_nonzero(nonzero_mask(operand.tensor.values))))
+def nnz_of(operand: Operand, context: Context) -> int:
+    return context.remember(operand.key, "nnz", lambda: count_nonzero(operand.tensor.values))
 
 
 def _sampled(dense: Tensor) -> tuple[float, float]:

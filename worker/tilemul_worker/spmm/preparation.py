@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from tilemul_core.direct import CSR
 from tilemul_core.dtypes import DTYPES
 
 from ..context import Context
@@ -38,7 +39,8 @@ class Preparation:
 
     @cached_property
     def rows(self) -> Rows:
-        keep_zeros, budget = self.pin.block_rows is not None, self.context.budget
+        is_tidy = self.operand.pinned and self.operand.tensor.encoding == CSR  # Pinning converted it.
+        keep_zeros, budget = is_tidy or self.pin.block_rows is not None, self.context.budget
         with self.context.stopwatch.phase("prepare"):
             return self._kept("rows", lambda: fold_rows(self.operand.tensor, self.shape, keep_zeros, budget))
 

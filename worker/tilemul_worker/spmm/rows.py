@@ -8,7 +8,7 @@ import numpy as np
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert
 from tilemul_core.direct import CSR
-from tilemul_core.dtypes import INT64, nonzero_mask
+from tilemul_core.dtypes import INT64, count_nonzero
 from tilemul_core.entries import Entries, pack, unpack
 from tilemul_core.errors import TooLarge
 from tilemul_core.tensor import Tensor
@@ -26,7 +26,7 @@ class Rows:
 
     @staticmethod
     def of(csr: Tensor) -> "Rows":
-        return Rows(csr, int(np.count_nonzero(nonzero_mask(csr.values))))
+        return Rows(csr, count_nonzero(csr.values))
 
     @property
     def nbytes(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from tilemul_core import direct
 from tilemul_core.budget import Budget
 from tilemul_core.convert import convert
-from tilemul_core.dtypes import INT64, Array, nonzero_mask
+from tilemul_core.dtypes import INT64, Array, count_nonzero, nonzero_mask
 from tilemul_core.entries import PIECE, Entries, sort_order
 from tilemul_core.errors import TooLarge
 from tilemul_core.levels import coordinate_type
@@ -128,7 +128,7 @@ def _count_in_a_table(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ..
 def _count_by_sorting(tensor: Tensor, tile: tuple[int, ...], grid: tuple[int, ...], budget: Budget) -> Entries:
     """Piece by piece, since the non-zeros of blocks would take far more memory as a list than their tiles do."""
     if len(tensor.values) > _room(tensor, grid, budget):
-        _check_room(int(np.count_nonzero(nonzero_mask(tensor.values))) // math.prod(tile), tensor, grid, budget)
+        _check_room(count_nonzero(tensor.values) // math.prod(tile), tensor, grid, budget)
     parts, listed = [], 0
     for counts in _partial_counts(tensor, tile, grid):
         parts.append(_summed(counts))

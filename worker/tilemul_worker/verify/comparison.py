@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from tilemul_core.budget import Budget
-from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, is_integral, nonzero_mask
+from tilemul_core.dtypes import FLOAT64, INT64, Array, DType, count_nonzero, is_integral
 from tilemul_core.entries import PIECE, Entries, unpack
 from tilemul_core.reports import Verification
 from tilemul_core.tensor import Tensor
@@ -65,7 +65,7 @@ def check_lists(tensors: Sequence[Tensor], budget: Budget | None, keep_zeros: bo
     if budget is None:
         return
     for tensor in tensors:
-        count = len(tensor.values) if keep_zeros else int(np.count_nonzero(nonzero_mask(tensor.values)))
+        count = len(tensor.values) if keep_zeros else count_nonzero(tensor.values)
         budget.check(count * (8 * tensor.rank + max(8, tensor.dtype.itemsize)), f"verify's {count:,} entries")
 
 
