@@ -13,8 +13,10 @@ install: .venv/installed
 run: install
 	$(BIN)/tilemul serve $(ARGS)
 
+# The tests start many processes, which would each compile the source again where Python may not keep bytecode.
 test: install
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/python -m compileall -q client service worker core
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-compose: install
 	$(BIN)/pytest -q tests_compose $(ARGS)
@@ -33,7 +35,7 @@ soak: install
 	touch $@
 
 bench: .venv/bench-installed
-	env -u OPENBLAS_CORETYPE $(BIN)/python -m benchmarks.spmm $(ARGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.spmm $(ARGS)
 
 # PyTorch and Triton are large, so they stay out of .venv.
 .venv-gpu/installed: pyproject.toml
