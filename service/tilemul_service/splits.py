@@ -12,6 +12,7 @@ from typing import Protocol
 
 from tilemul_worker.messages import Offer, PanelCall, PanelResult, Postponed
 
+from .fleet import Fleet
 from .pools.base import Worker
 from .scratch import Scratch
 from .shares import Turn
@@ -25,7 +26,7 @@ _log = logging.getLogger("tilemul")
 class Lender(Protocol):
     """The dispatcher, as a split sees it."""
 
-    warmth: dict[Worker, Warmth]
+    fleet: Fleet
 
     def spare_workers(self, beside: Worker) -> list[Worker]: ...
 
@@ -106,7 +107,7 @@ class Split:
         """One that it has planned before, or else one that nobody has."""
         if (name := self._offer.name) is None:
             return self._pile.pop()
-        warmth = self._lender.warmth
+        warmth = self._lender.fleet.warmth
         own = warmth.get(worker, Warmth())
 
         def preference(number: int) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import ssl
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from cluster.conftest import WORKER_MEMORY
 from service.conftest import starter
 from tilemul_service.pools.cluster import ClusterPool
+from tilemul_service.server import serve
 from tilemul_service.settings import CannotStart, Settings
 
 INNER, PER_ROW = 4096, 512
@@ -86,15 +88,17 @@ def test_work_on_a_stored_tensor_goes_to_the_worker_that_has_planned_it(cluster,
         assert server.metric("cache_misses_total", cache="tensors") == misses
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_split_product_survives_the_death_of_either_process(cluster, large, b, victim):
-    _, stored, expected = large
-    pids = cluster.server.worker_pids()
-    with ThreadPoolExecutor(1) as client:
-        pending = client.submit(multiply, cluster.server, stored, b, repeats=40)
-        cluster.server.wait_until_running(2)
-        os.kill(pids[0], signal.SIGKILL)  # The oldest, so each has its turn.
-        assert_array_equal(pending.result()[0], expected)
+def test_a_split_product_survives_the_death_of_a_helper_and_of_its_leader(cluster, large, b):
+    server, (_, stored, expected) = cluster.server, large
+    for victim in -1, -1, 0:  # After the first round the older process has the plans, so it leads.
+        cluster.wait_for_workers()
+        pids = server.worker_pids()
+        with ThreadPoolExecutor(1) as client:
+            pending = client.submit(multiply, server, stored, b, repeats=60)
+            server.wait_until_running(2)
+            os.kill(pids[victim], signal.SIGKILL)
+            assert_array_equal(pending.result()[0], expected)
+    assert all(message in server.log.read_text() for message in ("gave up a panel", "a worker died during"))
 
 
 def test_cancelling_stops_every_worker_and_kills_one_that_does_not_listen(cluster, large, b):
@@ -139,7 +143,7 @@ def test_a_request_outlives_the_scheduler_and_unfit_workers_are_named(cluster, l
     (other_release := tmp_path / "tilemul-0.0.1.dist-info").mkdir()
     (other_release / "METADATA").write_text("Name: tilemul\nVersion: 0.0.1\n")
     with ThreadPoolExecutor(1) as client:
-        pending = client.submit(multiply, server, stored, b, repeats=40)
+        pending = client.submit(multiply, server, stored, b, repeats=200)
         server.wait_until_running(2)
         cluster.kill(cluster.scheduler)
         server.wait_for(lambda: server.get("/readyz").status_code == 503)
@@ -189,3 +193,9 @@ def test_a_scheduler_that_could_never_be_used_is_refused(address, files, message
     given = {name: tmp_path / name for name in ("scheduler_ca", "scheduler_cert", "scheduler_key")[:files]}
     with pytest.raises(CannotStart, match=message):
         ClusterPool(Settings(data=tmp_path, **given), address)
+
+
+def test_a_missing_dask_is_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(CannotStart, match=r"tilemul\[cluster\]"):
+        serve(Settings(data=tmp_path / "data", scheduler="tcp://127.0.0.1:1"))

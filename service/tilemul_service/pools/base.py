@@ -8,7 +8,7 @@ from tilemul_worker.messages import Call, Grant, PanelCall, PanelResult, Reply, 
 
 
 class Gone(Exception):
-    """The worker had died before it took the call, or was lost with its machine. The call is not to blame."""
+    """The worker had died before it took the call, or was lost with its machine."""
 
 
 class Died(Exception):

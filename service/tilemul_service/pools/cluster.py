@@ -84,10 +84,7 @@ class ClusterPool:
         members: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
-                async with asyncio.timeout(_SILENCE_SECONDS):
-                    threads = await client.nthreads()
-                if client.status != "running":
-                    raise ConnectionError("it closed the connection")
+                threads = await _threads_by_worker(client)
                 await cancel_all([members.pop(address) for address in members.keys() - threads.keys()])
                 for address in threads.keys() - members.keys():
                     members[address] = asyncio.create_task(self._employ(client, address, threads[address]))
@@ -148,6 +145,20 @@ class ClusterPool:
         if self._roster.faults.get(address) != fault:
             _log.error("%s is not in use: %s", address, fault)
         self._roster.faults[address] = fault
+
+
+async def _threads_by_worker(client: Any) -> dict[str, int]:
+    """Fails as soon as the scheduler is gone, where Dask would keep trying."""
+    asking = asyncio.ensure_future(client.nthreads())
+    try:
+        async with asyncio.timeout(_SILENCE_SECONDS):
+            while client.status == "running":
+                await asyncio.wait([asking], timeout=_POLL_SECONDS)
+                if asking.done():
+                    return dict(asking.result())
+        raise ConnectionError("it closed the connection")
+    finally:
+        await cancel_all([asking])
 
 
 def _security(settings: Settings, scheduler: str) -> Any:
