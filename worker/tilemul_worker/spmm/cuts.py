@@ -24,7 +24,7 @@ LEAST_PANEL = 4 << 20
 """In non-zeros. A matrix with fewer than two panels' worth stays whole."""
 _USUAL_LIMIT = 16 << 20
 # Each panel fetches, and may pack, all of b. So it must use each row of b many times, and at least a few.
-_USES, _LEAST_USES = 256, 32
+_USES, _LEAST_USES = 512, 32
 _ALIGNMENTS = (192, 16, 1)  # A cut inside a row of blocks would cost that row its block kernel.
 
 
