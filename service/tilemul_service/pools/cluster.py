@@ -42,6 +42,8 @@ class ClusterPool:
 
     async def start(self, roster: Roster) -> None:
         self._roster = roster
+        # It logs a traceback whenever it is closed without its scheduler, whose loss is reported here.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         roster.faults[self._scheduler] = "the scheduler has not answered yet"
         self._marker.write_text(self._token)  # A worker that can read this has the same folder, not one of that name.
         self._tasks = [asyncio.create_task(self._stay_connected()), asyncio.create_task(self._limit_waiting())]
