@@ -76,12 +76,12 @@ def product_times(server, a, b, b_file):
     times, requests = {}, {"stored": {"params": {"a": a, "b": b}}, "sent": {"params": {"a": a}, "content": b_file}}
     for name, request in requests.items():
         rounds = []
-        for _ in range(6):
+        for _ in range(10):
             started = time.perf_counter()
             report = json.loads(server.post("matmul", headers=NPY, **request).headers["Tilemul-Report"])
             phases = [report["timing"][f"{phase}_ms"] for phase in ("total", "kernel", "prepare")]
             rounds.append([1000 * (time.perf_counter() - started), *phases])
-        times[name], total, kernel, prepare = np.median(rounds[1:], axis=0)
+        times[name], total, kernel, prepare = np.median(rounds[3:], axis=0)  # Once plans and pages are warm.
         print(
             f"{report['kernel']['workers']} worker(s), b {name}: {times[name]:.0f} ms; "
             f"in the report, total {total:.0f}, kernel {kernel:.0f}, prepare {prepare:.0f}"

@@ -75,9 +75,13 @@ def stack():
 
 
 def test_the_first_product_finds_its_passes_compiled(stack):
-    y, report = stack.multiply(stack.store(WEIGHTS.read_bytes()), np.load(X))
-    assert_allclose(y, sp.load_npz(WEIGHTS) @ np.load(X), rtol=1e-4, atol=1e-4)
-    assert report["timing"]["compile_ms"] < 2000
+    rng = np.random.default_rng(0)
+    a, b = sp.random_array((1000, 2000), density=0.03, format="csr", rng=rng), rng.random((2000, 64))
+    sp.save_npz(file := io.BytesIO(), a)
+    passes = "compose", "exec", "api", "find", "/data/code/passes", "-type", "f"
+    before = sorted(stack.docker(*passes).split())
+    assert_allclose(stack.multiply(stack.store(file.getvalue()), b)[0], a @ b)
+    assert sorted(stack.docker(*passes).split()) == before
 
 
 def test_only_the_api_can_be_reached_and_only_with_the_key(stack):
@@ -117,6 +121,7 @@ def test_a_large_product_survives_losing_a_worker_and_scaling_brings_more(stack)
 def test_a_stored_tensor_and_the_key_outlive_the_containers(stack):
     stored = stack.store(WEIGHTS.read_bytes())
     before = stack.multiply(stored, np.load(X))[0]
+    assert_allclose(before, sp.load_npz(WEIGHTS) @ np.load(X), rtol=1e-4, atol=1e-4)
     stack.docker("compose", "down")
     stack.docker("compose", "up", "--detach", "--wait")
     assert_array_equal(stack.multiply(stored, np.load(X))[0], before)
