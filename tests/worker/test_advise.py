@@ -18,6 +18,7 @@ from tilemul_worker.execute import perform
 from tilemul_worker.operations.base import Operand
 
 CSR = "(i, j) -> (i : dense, j : compressed)"
+BSR = "(i, j) -> (i floordiv 2 : dense, j floordiv 2 : compressed, i mod 2 : dense, j mod 2 : dense)"
 
 
 @pytest.fixture
@@ -111,6 +112,36 @@ def test_samples_that_flatter_cost_two_whole_runs_and_never_win(advise, monkeypa
     assert not candidates[0].sampled
     assert [x.sampled for x in candidates if x.format != "dense"].count(True) == 2
     assert min(x.kernel_ms for x in candidates) == 1000 * 48**4
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_all_samples_come_from_one_pass(advise, monkeypatch, side):
+    monkeypatch.setattr(samples, "SPARSE_VALUES", 200)
+    monkeypatch.setattr(Runner, "seconds", lambda self, _: len(self.a.values))
+    passes, unpack = [], samples.unpack
+    monkeypatch.setattr(samples, "unpack", lambda a, budget: passes.append(a) or unpack(a, budget=budget))
+    assert sum(x.sampled for x in advise(np.ones((48, 48)), side=side).advice.candidates) > 1
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize("format", ["2:4", f"#sparse_tensor.encoding<{{ map = {BSR}, crdWidth = 8 }}>"])
+def test_a_sample_does_not_hide_that_the_whole_cannot_be_held(advise, monkeypatch, format):
+    monkeypatch.setattr(samples, "SPARSE_VALUES", 50)
+    monkeypatch.setattr(Runner, "seconds", lambda self, _: 1 if self.a.format == "dense" else 100)
+    a = np.eye(100, 600)
+    a[0, -3:] = 1
+    advice = advise(a, formats=[format]).advice
+    assert ([x.format for x in advice.candidates], len(advice.skipped)) == (["dense"], 1)
+
+
+@pytest.mark.parametrize("sample_values", [200, 1 << 20])
+def test_noise_does_not_name_a_large_format_that_runs_as_a_small_one(advise, monkeypatch, sample_values):
+    monkeypatch.setattr(samples, "SPARSE_VALUES", sample_values)
+    seconds, times = Runner.seconds, {"2:4": 1e-6, "csr": 1, "dense": 9}
+    monkeypatch.setattr(Runner, "seconds", lambda self, _: 0 * seconds(self, 1) + times[self.a.format])
+    candidates = advise(np.eye(100), formats="2:4,csr", columns=1).advice.candidates
+    assert [(x.format, x.kernel_ms) for x in candidates[:2]] == [("csr", 1000), ("2:4", 1000)]
+    assert candidates[1].sampled == (sample_values == 200)
 
 
 @pytest.mark.parametrize("text", [f"csr, {CSR},bsr:2x2", f'["csr", "{CSR}", "bsr:2x2"]'])

@@ -25,6 +25,7 @@ _STAGE_SECONDS = 0.6
 _FIRST_ROUNDS, _LAST_ROUNDS = 3, 20
 _NEAR, _CLOSE = 3, 1.5  # A format this many times slower than the best is out: after its heat, and the first rounds.
 _MAX_PROMOTED = 2
+_WASTEFUL = 2  # Times the bytes of a format that runs alike.
 _PROMISING = 1.5  # A sample that comes this near to the best earns its format a heat on the whole matrix.
 
 
@@ -50,6 +51,7 @@ class Race:
     def __init__(self, a: Tensor, survey: Survey, options: AdviseOptions, context: Context) -> None:
         self._a, self._survey, self._options, self._context = a, survey, options, context
         self._x = dense_factor(self._inner(a), a.dtype, options, context)
+        self._listed: samples.Lines | None = None
         self.entrants: list[Entrant] = []
         self.refusals: dict[str, Error] = {}
         self.checks: list[Verification] = []
@@ -58,7 +60,7 @@ class Race:
     def ranked(self) -> list[Entrant]:
         """The pinned formats, fastest first."""
         pinned = (entrant for entrant in self.entrants if entrant.format is not None)
-        return sorted(pinned, key=lambda entrant: (entrant.seconds, entrant.scale is not None))
+        return sorted(pinned, key=lambda entrant: (entrant.seconds, entrant.scale is not None, entrant.size.nbytes))
 
     @property
     def _best(self) -> float:
@@ -75,10 +77,11 @@ class Race:
 
     def promote(self) -> None:
         """Run on the whole matrix the sampled formats that may be the best, since no other may be named."""
-        promoted = 0
+        promoted, self._listed = 0, None
         for sampled in [entrant for entrant in self.ranked if entrant.scale]:
             is_sparse = sampled.format != "dense"
-            if sampled.seconds > _PROMISING * self._best or (is_sparse and promoted == _MAX_PROMOTED):
+            is_promising = sampled.seconds <= _PROMISING * self._best and not self._smaller_twin(sampled)
+            if not is_promising or (is_sparse and promoted == _MAX_PROMOTED):
                 continue
             self.entrants.remove(sampled)
             whole = self.enter(encoding_for(str(sampled.format), self._a.rank), may_sample=False)
@@ -103,9 +106,18 @@ class Race:
         close = [entrant for entrant in self.entrants if entrant.runner and entrant.seconds <= _CLOSE * best]
         if len(close) > 1:
             self._take_turns(close, _LAST_ROUNDS)
+        for entrant in self.ranked:
+            if twin := self._smaller_twin(entrant):
+                entrant.turns, entrant.scale = twin.turns, entrant.scale and 1
         for entrant in self.entrants:
             if entrant.scale and entrant.seconds < self._best:  # A sample that was not promoted ties at most.
                 entrant.turns, entrant.scale = [self._best], 1
+
+    def _smaller_twin(self, entrant: Entrant) -> Entrant | None:
+        """A far smaller format that the kernel reads alike, as CSR is for a mostly empty 2:4. Only noise parts them."""
+        twins = (other for other in self.ranked if other.layout == entrant.layout in ("csr", "csc") and not other.scale)
+        twin = min(twins, key=lambda other: other.size.nbytes, default=None)
+        return twin if twin and _WASTEFUL * twin.size.nbytes < entrant.size.nbytes else None
 
     def _take_turns(self, entrants: list[Entrant], rounds: int) -> None:
         deadline = time.perf_counter() + _STAGE_SECONDS
@@ -131,8 +143,9 @@ class Race:
             return None  # A part would not fill the device, so its time would not scale.
         if encoding.is_row_major and size.stored > samples.DENSE_VALUES:
             return samples.corner(self._a, side, context.threads)
-        if encoding.is_sparse and size.stored > 2 * samples.SPARSE_VALUES:
-            return samples.bands(self._survey.matrix, encoding, size.stored, side, context.budget)
+        if encoding.is_sparse and size.stored > 2 * samples.SPARSE_VALUES and self._survey.surely_holds(encoding):
+            self._listed = self._listed or samples.Lines.of(self._survey.matrix, side, context.budget)
+            return self._listed.bands(encoding, size.stored, context.budget)
         return None
 
     def _inner(self, a: Tensor) -> int:

@@ -57,12 +57,16 @@ class Survey:
 
     def overfull_groups(self) -> tuple[int, int]:
         """How many groups of four have more than two non-zeros, and how many groups there are."""
-        if (a := self.matrix).encoding.is_row_major:  # It is so full that a list of its groups may not fit either.
-            lines = np.moveaxis(nonzero_mask(a.array), summed_axis(a.rank, self.side), -1)
-            sums = np.add.reduceat(lines, np.arange(0, lines.shape[-1], 4), axis=-1, dtype=np.uint8)
-            return int(np.count_nonzero(sums > 2)), sums.size
-        counts, total = self._counts(self._oriented((1, 4)))
-        return int(np.count_nonzero(counts > 2)), total
+        return self._overfull(2, 4, summed_axis(self.matrix.rank, self.side))
+
+    def surely_holds(self, encoding: Encoding) -> bool:
+        """Whether the whole matrix fits this encoding's groups and index widths, which a part of it cannot show."""
+        last = encoding.levels[-1]
+        if encoding.position_width or encoding.coordinate_width:
+            return False
+        if isinstance(last.type, Structured):
+            return last.stride == 1 and not self._overfull(last.type.n, last.type.m, last.dimension)[0]
+        return True
 
     def usual_formats(self, tile: tuple[int, ...]) -> list[str]:
         shapes = [*map(self._oriented, _BLOCKS), tile_for(2, tile)]
@@ -87,6 +91,14 @@ class Survey:
             indices = 8 * (math.prod(grid[:-1]) + 1) + blocks * coordinate_type(grid[-1]).itemsize
             return Size(blocks * height * width, blocks * height * width * itemsize + indices)
         return None
+
+    def _overfull(self, n: int, m: int, axis: int) -> tuple[int, int]:
+        if (a := self.matrix).encoding.is_row_major:  # It is so full that a list of its groups may not fit either.
+            lines = np.moveaxis(nonzero_mask(a.array), axis, -1)
+            sums = np.add.reduceat(lines, np.arange(0, lines.shape[-1], m), axis=-1, dtype=np.min_scalar_type(m))
+            return int(np.count_nonzero(sums > n)), sums.size
+        counts, total = self._counts(tuple(m if dimension == axis else 1 for dimension in range(a.rank)))
+        return int(np.count_nonzero(counts > n)), total
 
     def _oriented(self, shape: tuple[int, int]) -> tuple[int, int]:
         return shape if self.side == "left" else (shape[1], shape[0])
