@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,8 +8,9 @@ from numpy.testing import assert_array_equal
 from oracle import BUDGET, dense, sample, tensor
 from tilemul_core import intake
 from tilemul_core.dtypes import DTYPES
-from tilemul_core.errors import Error
+from tilemul_core.errors import Error, TooLarge
 from tilemul_core.operations.prune import PruneOptions
+from tilemul_worker.context import Resources
 from tilemul_worker.pruning.check import verified
 
 FORMATS = ["dense", "csr", "csc", "bsr:2x3"]
@@ -69,6 +71,32 @@ def test_groups_run_along_the_summed_dimension(call, rng, format, side, axis, n,
     result = check(call, a, format, plain_groups(a, n, m, axis), pattern=f"{n}:{m}", side=side)
     assert result.encoding.block_shape[axis] == m
     assert f"structured[{n}, {m}]" in result.format if side == "right" else result.format == f"{n}:{m}"
+
+
+@pytest.mark.parametrize("options", [{"sparsity": 0.75}, {"pattern": "1:4"}])
+def test_narrow_values_are_never_widened_all_at_once(call, options):
+    a, resources = np.ones((1000, 1000), "int8"), Resources(3_000_000)
+    tracemalloc.start()
+    result, report = call("prune", resources, a=a, format="dense", stats=False, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(
+        result.values, np.arange(a.size) % 4 == 0 if "pattern" in options else np.arange(a.size) < a.size / 4
+    )
+    assert (report.analysis.energy_kept, peak < 6 * a.nbytes) == (0.25, True)
+
+
+@pytest.mark.parametrize("options", [{"sparsity": 0.5, "pattern": "tile"}, {"pattern": "1:50"}])
+def test_wide_scratch_is_within_the_limit(call, options):
+    with pytest.raises(TooLarge):
+        call("prune", Resources(50_000), a=np.ones((100, 100), "int8"), format="dense", **options)
+
+
+@pytest.mark.parametrize("shape", [(2**62, 0), (2**62, 0, 4)])
+@pytest.mark.parametrize("options", [{"sparsity": 0.5}, {"sparsity": 0.5, "pattern": "tile"}, {"pattern": "2:4"}])
+def test_a_huge_shape_without_elements(call, shape, options):
+    a = intake.from_entries(shape, (np.zeros(0, int),) * len(shape), np.ones(0), BUDGET, "coo")
+    assert call("prune", a=a, **options)[0].shape == shape
 
 
 def test_the_sparsity_counts_as_typed(call):

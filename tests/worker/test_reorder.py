@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -5,9 +7,9 @@ from numpy.testing import assert_array_equal
 
 from oracle import BUDGET, dense, sample, tensor
 from tilemul_core import intake
-from tilemul_core.errors import Error
+from tilemul_core.errors import Error, TooLarge
 from tilemul_core.operations.reorder import ReorderOptions
-from tilemul_worker.context import Context
+from tilemul_worker.context import Context, Resources
 from tilemul_worker.execute import perform
 from tilemul_worker.operations.base import Operand
 from tilemul_worker.ordering.graphs import by_bandwidth
@@ -78,6 +80,25 @@ def test_the_original_stays_when_nothing_is_better(reorder):
     result, analysis = reorder(a, (4, 4))
     assert analysis.method == "original"
     assert_array_equal(dense(result), a)
+
+
+@pytest.mark.parametrize(("zeros", "tiles"), [(1, 6), (2, 5)])
+def test_no_search_if_the_zeros_cannot_empty_a_tile(reorder, zeros, tiles):
+    a = np.ones((5, 10))
+    a[0, :zeros] = 0
+    analysis = reorder(a, (4, 4))[1]
+    assert (analysis.tiles_after, len(analysis.tried) == 1) == (tiles, zeros == 1)
+
+
+def test_the_limit_covers_half_of_the_peak(call, rng):
+    a = tensor(rng.random((2000, 2000)) < 0.004, "csr")
+    call("reorder", a=a)  # To compile.
+    tracemalloc.start()
+    call("reorder", a=a)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    with pytest.raises(TooLarge, match="ordering"):
+        call("reorder", Resources(peak // 2), a=a)
 
 
 @pytest.mark.parametrize(("given", "returned"), [("dense", "dense"), ("bsr:2x2", "bsr:2x2"), ("2:4", "csr")])

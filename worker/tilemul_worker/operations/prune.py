@@ -1,12 +1,12 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tilemul_core.budget import Budget
 from tilemul_core.convert import to_format
-from tilemul_core.dtypes import FLOAT64, Array
+from tilemul_core.dtypes import Array
 from tilemul_core.entries import Entries, pack
 from tilemul_core.errors import InvalidOption, ShapeMismatch, blame
 from tilemul_core.operations.prune import PruneAnalysis, PruneOptions
@@ -18,7 +18,7 @@ from ..context import Context
 from ..pruning import masks
 from ..pruning.check import verified
 from ..pruning.groups import grouped_format, summed_axis
-from ..pruning.magnitudes import energies, share_kept
+from ..pruning.magnitudes import share_kept
 from ..tiles.counts import tile_for
 from .base import Operand, Outcome, finished
 
@@ -33,18 +33,16 @@ def run(operands: Mapping[str, Operand], options: PruneOptions, context: Context
 
     def prune() -> tuple[Tensor, Tensor, float]:
         with blame("a"):
-            budget.check_scratch(FLOAT64.itemsize * len(a.values), a.nbytes, "the squares of the values")
             listed = to_format(a, "coo" if a.encoding.is_sparse else "dense", budget)
-        energy = energies(listed.values)
-        keep = _mask(listed, energy, options)
+            keep = _mask(listed, options, budget)
         pruned = _only(listed, keep, budget)
-        return pruned, finished(pruned, wanted, budget), share_kept(energy, keep)
+        return pruned, finished(pruned, wanted, budget), share_kept(listed.values, keep)
 
     pruned, result, energy_kept = context.measure(prune, options.repeats)
     sections: dict[str, Any] = {"analysis": PruneAnalysis(energy_kept=energy_kept)}
     if options.verify:
         choice = verified(a, pruned, options, summed_axis(a.rank, options.side), budget)
-        stored = verify.conversion(pruned, result)
+        stored = verify.conversion(pruned, result, budget)
         error = max(choice.max_abs_error, stored.max_abs_error)
         sections["verify"] = Verification(ok=choice.ok and stored.ok, max_abs_error=error)
     return Outcome(result, sections)
@@ -65,14 +63,14 @@ def _check(a: Tensor, options: PruneOptions) -> None:
         raise ShapeMismatch(f"a is one number, so it has no groups of {m}", "a")
 
 
-def _mask(a: Tensor, energy: Array, options: PruneOptions) -> Array:
+def _mask(a: Tensor, options: PruneOptions, budget: Budget) -> Array:
     if not len(a.values):
         return np.zeros(0, bool)
     if options.group:
-        return masks.by_group(a, summed_axis(a.rank, options.side), *options.group)
+        return masks.by_group(a, summed_axis(a.rank, options.side), *options.group, budget)
     assert options.sparsity is not None
     if options.pattern == "tile":
-        return masks.by_tile(a, energy, tile_for(a.rank, options.tile), options.sparsity)
+        return masks.by_tile(a, tile_for(a.rank, options.tile), options.sparsity, budget)
     return masks.by_element(a, options.sparsity)
 
 
@@ -89,13 +87,18 @@ def _matching_format(a: Tensor, options: PruneOptions, budget: Budget) -> str:
     if options.group:
         n, m = options.group
         axis = summed_axis(a.rank, options.side)
-        groups = math.prod(-(-size // m) if dimension == axis else size for dimension, size in enumerate(a.shape))
+        groups = _positions(-(-size // m) if dimension == axis else size for dimension, size in enumerate(a.shape))
         if groups * n * (a.dtype.itemsize + 4) <= room:
             return grouped_format(n, m, a.rank, options.side)
     if a.rank < 2:
         return "coo" if a.rank else "dense"
-    has_room_for_rows = 8 * math.prod(a.shape[:-1]) <= room
+    has_room_for_rows = 8 * _positions(a.shape[:-1]) <= room
     height, width = tile_for(a.rank, options.tile)[-2:]
-    if options.pattern == "tile" and height * width * a.dtype.itemsize <= room and 8 * math.prod(a.shape[:-2]) <= room:
+    if options.pattern == "tile" and max(height * width * a.dtype.itemsize, 8 * _positions(a.shape[:-2])) <= room:
         return f"{'bsr' if has_room_for_rows else 'tiled'}:{height}x{width}"
     return "csr" if has_room_for_rows else "coo"
+
+
+def _positions(sizes: Iterable[int]) -> int:
+    """The most that any of these dense levels has, which is not the last if that is empty."""
+    return math.prod(size or 1 for size in sizes)

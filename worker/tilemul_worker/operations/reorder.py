@@ -23,7 +23,7 @@ from ..tiles.counts import tile_for
 from .base import Operand, Outcome, finished
 
 _MAX_SIZE = 2**30 - 1  # Rows and columns are numbered together, in 32 bits.
-_BYTES_PER_INDEX, _BYTES_PER_ENTRY = 64, 32  # What the search takes for each row or column, and for each non-zero.
+_BYTES_PER_ITEM = 72  # Half of the search's peak for each row, column and non-zero: a check reserves twice its size.
 
 
 def run(operands: Mapping[str, Operand], options: ReorderOptions, context: Context) -> Outcome:
@@ -35,7 +35,7 @@ def run(operands: Mapping[str, Operand], options: ReorderOptions, context: Conte
     def reorder() -> tuple[Tensor, Ordering, dict[str, int]]:
         with blame("a"):
             csr = convert(a, CSR, budget)
-            budget.check(_BYTES_PER_ENTRY * len(csr.values), f"ordering {len(csr.values):,} non-zeros")
+            budget.check(_BYTES_PER_ITEM * (sum(a.shape) + len(csr.values)), f"ordering {len(csr.values):,} non-zeros")
         level = csr.levels[1]
         pattern = Pattern(level.positions.copy(), level.coordinates.astype(np.int32), a.shape[1])
         best, tried = search(pattern, (height, width), options.symmetric, checkpoint)
@@ -58,7 +58,7 @@ def _check(a: Tensor, options: ReorderOptions, budget: Budget) -> None:
     if max(a.shape) > _MAX_SIZE:
         raise TooLarge(f"a has shape {list(a.shape)}; reorder takes at most {_MAX_SIZE:,} rows or columns", "a")
     with blame("a"):
-        budget.check(_BYTES_PER_INDEX * sum(a.shape), f"ordering {a.shape[0]:,} rows and {a.shape[1]:,} columns")
+        budget.check(_BYTES_PER_ITEM * sum(a.shape), f"ordering {a.shape[0]:,} rows and {a.shape[1]:,} columns")
 
 
 def _permuted(a: Tensor, csr: Tensor, ordering: Ordering, options: ReorderOptions, budget: Budget) -> Tensor:
@@ -74,6 +74,6 @@ def _permuted(a: Tensor, csr: Tensor, ordering: Ordering, options: ReorderOption
 
 def _verified(a: Tensor, result: Tensor, rows: Array, columns: Array, budget: Budget) -> Verification:
     """Undo the permutation, and compare with a."""
-    moved = unpack(result)
+    moved = unpack(result, budget=budget)
     back = Entries(a.shape, (rows[moved.indices[0]], columns[moved.indices[1]]), moved.values)
-    return verify.conversion(a, pack(back, CSR, budget))
+    return verify.conversion(a, pack(back, CSR, budget), budget)

@@ -1,5 +1,6 @@
 """Try several orderings, and refine the best. Every step is a bounded number of passes over the non-zeros."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,7 +36,10 @@ def search(
     problem = _Problem(pattern, *tile, symmetric)
     best = problem.scored("original", identity(pattern.height), identity(pattern.width))
     tried = {best.method: best.tiles}
-    fewest = -(-len(pattern.columns) // (tile[0] * tile[1]))
+    # The zeros may be too few to empty even the smallest tile, which is in the corner.
+    corner = math.prod(size % step or step for size, step in zip((pattern.height, pattern.width), tile, strict=True))
+    is_full = pattern.height * pattern.width - len(pattern.columns) < corner
+    fewest = best.tiles if is_full else -(-len(pattern.columns) // math.prod(tile))
     for start in problem.starts() if best.tiles > fewest else ():
         tried[start.method] = min(start.tiles, tried.get(start.method, start.tiles))
         best = start if start.tiles < best.tiles else best

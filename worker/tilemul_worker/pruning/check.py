@@ -21,7 +21,7 @@ from .masks import survivors
 def verified(a: Tensor, pruned: Tensor, options: PruneOptions, axis: int, budget: Budget) -> Verification:
     """Units, which are elements or tiles, compete in groups. Each group must keep enough, and its largest."""
     budget.check(16 * (a.rank + 1) * len(a.values), "verifying the result")
-    before, after = aligned(unpack(a), unpack(pruned))
+    before, after = aligned(unpack(a, budget=budget), unpack(pruned, budget=budget))
     tile = tile_for(a.rank, options.tile if options.pattern == "tile" else ())
     units = _cells(before.indices, a.shape, tile, len(before.values))
     energy = np.nan_to_num(np.bincount(units, energies(before.values)), nan=np.inf, posinf=np.inf)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tilemul_core.dtypes import FLOAT64, Array, as_bits
+from tilemul_core.entries import PIECE
 
 _LARGEST_EXPONENT = 448  # 2**64 squares of this size still sum to a finite float64.
 
@@ -22,17 +23,34 @@ def size_keys(values: Array) -> Array:
 
 def energies(values: Array) -> Array:
     """The squared magnitudes as float64, all scaled by one power of two."""
-    sizes: Array = _moduli(values) if values.dtype.kind == "c" else values.astype(FLOAT64)
-    if values.dtype.kind in "fc" and values.real.itemsize == 8:  # No other type's squares can leave the range.
-        largest = np.abs(sizes).max(initial=0, where=np.isfinite(sizes))
-        np.ldexp(sizes, _LARGEST_EXPONENT - math.frexp(largest)[1], out=sizes)
-    return np.square(sizes, out=sizes)
+    return _scaled_squares(values, _scale(values))
 
 
-def share_kept(energy: Array, keep: Array) -> float:
-    """1 if nothing is lost, and otherwise NaN if the whole is not finite."""
-    kept, lost = float(np.where(keep, energy, 0).sum()), float(np.where(keep, 0, energy).sum())
-    return 1 if lost == 0 else kept / (kept + lost)
+def share_kept(values: Array, keep: Array) -> float:
+    """Of the sum of squares: 1 if nothing is lost, and otherwise NaN if the whole is not finite."""
+    scale, kept, lost = _scale(values), 0.0, 0.0
+    for start in range(0, len(values), PIECE):
+        energy, stays = _scaled_squares(values[start : start + PIECE], scale), keep[start : start + PIECE]
+        kept, lost = kept + float(np.where(stays, energy, 0).sum()), lost + float(np.where(stays, 0, energy).sum())
+    return 1 if lost == 0 else kept / (kept + lost) if math.isfinite(lost) else math.nan
+
+
+def _scale(values: Array) -> int:
+    """The exponent that brings the largest finite part to `_LARGEST_EXPONENT`."""
+    if values.dtype.kind not in "fc" or values.real.itemsize < 8:  # No other type's squares can leave the range.
+        return 0
+    parts = values.view(FLOAT64)
+    sizes = (np.abs(parts[start : start + PIECE]) for start in range(0, len(parts), PIECE))
+    largest = max((size.max(initial=0, where=np.isfinite(size)) for size in sizes), default=0)
+    return _LARGEST_EXPONENT - math.frexp(largest)[1]
+
+
+def _scaled_squares(values: Array, scale: int) -> Array:
+    if values.dtype.kind == "c":
+        return np.add(_scaled_squares(values.real, scale), _scaled_squares(values.imag, scale))
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        sizes: Array = values.astype(FLOAT64)
+        return np.square(np.ldexp(sizes, scale, out=sizes) if scale else sizes, out=sizes)
 
 
 def _moduli(values: Array) -> Array:

@@ -8,13 +8,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilemul_core.dtypes import INT64, Array
-from tilemul_core.entries import sort_order
+from tilemul_core.budget import Budget
+from tilemul_core.dtypes import FLOAT64, INT64, Array
+from tilemul_core.entries import PIECE, sort_order
 from tilemul_core.tensor import Tensor
 
 from ..patterns import numbered
 from ..tiles.counts import grid_of
-from .magnitudes import size_keys
+from .magnitudes import energies, size_keys
 
 _SMALL_GROUP = 32  # Up to here, comparing every pair of a group is quicker than sorting.
 
@@ -28,7 +29,8 @@ def by_element(a: Tensor, sparsity: float) -> Array:
     return _largest(size_keys(a.values), survivors(math.prod(a.shape), sparsity))
 
 
-def by_tile(a: Tensor, energy: Array, tile: tuple[int, ...], sparsity: float) -> Array:
+def by_tile(a: Tensor, tile: tuple[int, ...], sparsity: float, budget: Budget) -> Array:
+    budget.check_scratch(FLOAT64.itemsize * len(a.values), a.nbytes, "the squares of the values")
     grid = grid_of(a.shape, tile)
     if a.encoding.is_row_major:
         numbers: Array = np.zeros((), INT64)
@@ -38,17 +40,18 @@ def by_tile(a: Tensor, energy: Array, tile: tuple[int, ...], sparsity: float) ->
     else:
         tiles = [level.coordinates.astype(INT64) // step for level, step in zip(a.levels, tile, strict=True)]
         numbers = numbered(tiles, grid, len(a.values))[1]
-    sums = np.bincount(numbers, energy)
+    sums = np.bincount(numbers, energies(a.values))
     keep: Array = _largest(size_keys(sums), survivors(math.prod(grid), sparsity))[numbers]
     return keep
 
 
-def by_group(a: Tensor, axis: int, n: int, m: int) -> Array:
+def by_group(a: Tensor, axis: int, n: int, m: int, budget: Budget) -> Array:
     keys, m = size_keys(a.values), min(m, a.shape[axis])
     if n >= m:
         return np.ones(len(keys), bool)
     if a.encoding.is_row_major and m <= _SMALL_GROUP:
         return _by_pairs(keys.reshape(math.prod(a.shape[:axis]), a.shape[axis], -1), n, m).reshape(-1)
+    budget.check_scratch(INT64.itemsize * (a.rank + 1) * len(keys), a.nbytes, f"sorting the groups of {m}")
     groups = list(a.indices_at(np.arange(len(keys))))
     groups[axis] = groups[axis].astype(INT64) // m
     numbering, numbers = numbered(groups, a.shape, len(keys))
@@ -80,5 +83,8 @@ def _largest(keys: Array, count: int) -> Array:
         return np.full(len(keys), bool(count))
     least = np.partition(keys, -count)[-count]
     keep: Array = keys > least
-    keep[np.flatnonzero(keys == least)[: count - np.count_nonzero(keep)]] = True
+    left = count - int(np.count_nonzero(keep))
+    for start in range(0, len(keys), PIECE):  # Most values may tie, and a list of them all would dwarf int8 ones.
+        ties = np.flatnonzero(keys[start : start + PIECE] == least)[:left]
+        keep[start + ties], left = True, left - len(ties)
     return keep
