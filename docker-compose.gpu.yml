@@ -11,9 +11,8 @@ services:
     image: tilemul-gpu
     environment:
       TILEMUL_MAX_DEVICE_BYTES: ${TILEMUL_MAX_DEVICE_BYTES:-}
-      # The compilers need places to write, and the root file system is read-only.
+      # Triton loads its launcher from here. The root file system is read-only, and /tmp is mounted noexec.
       TRITON_CACHE_DIR: /data/code/triton
-      TMPDIR: /dev/shm
     deploy:
       resources:
         reservations:

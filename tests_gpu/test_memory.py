@@ -75,7 +75,12 @@ def test_a_worker_gives_way_when_the_device_is_nearly_full(matmul, stored, monke
 
 
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("Triton Error [CUDA]: out of memory")]
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory."),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"),
+    ],
 )
 def test_running_out_of_memory_fails_that_request_alone(matmul, stored, gpu, monkeypatch, error):
     empty, arrays, a = Session.empty, [], stored("a")

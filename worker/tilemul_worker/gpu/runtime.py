@@ -18,7 +18,8 @@ from .libraries import torch, triton
 Value = TypeVar("Value")
 BUDGET_VARIABLE = "TILEMUL_MAX_DEVICE_BYTES"
 _SHARE = 4  # A worker keeps at most a quarter of the memory by default, and nothing once less than that is free.
-_OUT_OF_MEMORY = "out of memory", "CUBLAS_STATUS_ALLOC_FAILED"  # CUDA, Triton and cuBLAS have no class for it.
+# CUDA, Triton and cuBLAS have no class for it. Once uploads work, cuBLAS mostly fails to start for lack of room.
+_OUT_OF_MEMORY = "out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "when calling `cublasCreate"
 
 
 class _Lease:
