@@ -1,5 +1,6 @@
 import json
 import socket
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +84,7 @@ def test_members_get_a_row_each_and_their_names_stay_text(command, where):
 def test_help_follows_the_declarations(command, name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     printed = command(name, "--help")
+    assert all("--help" in line for line in printed.splitlines() if "<bool>" in line)
     for option, field in OPERATIONS[name].options.model_fields.items():
         assert field.is_required() or f"--{option.replace('_', '-')}" in printed
 
@@ -118,6 +120,8 @@ def test_jobs(command, url):
         (["convert", "a.npz", "-o", "b.txt"], ".npy, .npz"),
         (["convert", "a.npz", "-o", "nowhere/b.npy"], "folder is missing"),
         (["convert", "a.npz", "-o", "b.npy", "--format", "csr"], "only a dense array"),
+        (["convert", "[1e999]"], "float64"),
+        (["convert", '{"id": "x"}'], "no stored tensor"),
         (["convert", "a.npz", "--job"], "needs a server"),
         (["evaluate", "y[i] = v[i]", "v=[1]", "v=[2]"], "v is given twice"),
     ],
@@ -140,6 +144,33 @@ def test_a_failed_write_keeps_the_old_file(command):
     assert "only matrices" in command("convert", "[1, 2]", "-o", "b.mtx", status=2)
     assert Path("b.mtx").read_text() == "precious"
     assert sorted(path.name for path in Path().iterdir()) == ["a.npz", "b.mtx", "x.npy"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["tiles", "a.npz", "-o", "./a.npz"],
+        ["tiles", "x.npy", "--png", "a.npz"],
+        ["prune", "link.npz", "--sparsity", "0.5", "-o", "a.npz"],
+        ["matmul", "[1, 2, 3, 4]", "a.npz", "-o", "link.npz"],
+        ["evaluate", "y[i] = A[i,j]", "A=a.npz", "-o", "a.npz"],
+    ],
+)
+def test_an_operand_is_never_written_over(command, arguments):
+    Path("link.npz").symlink_to("a.npz")
+    before = Path("a.npz").read_bytes()
+    assert ".npz'" in command(*arguments, status=2)
+    assert Path("a.npz").read_bytes() == before
+
+
+def test_numbers_and_files_that_look_like_ids(command, url):
+    assert command("convert", "25e-2", "--url", url).startswith("0.25\n")
+    Path("x.npy").rename(name := "0e" + "1" * 62)
+    assert command("convert", name, "--url", url).startswith(str(X))
+
+
+def test_the_version(command):
+    assert command("--version") == f"tilemul {version('tilemul')}\n"
 
 
 def test_a_servers_words_stay_text(command, stand_in):

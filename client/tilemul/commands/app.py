@@ -4,6 +4,8 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -12,6 +14,7 @@ from tilemul_core.operations import OPERATIONS
 
 from . import jobs, tensors
 from .operations import command_for
+from .parameters import flag
 from .serve import serve
 from .terminal import note
 
@@ -29,6 +32,19 @@ for _operation in OPERATIONS.values():
 app.command(rich_help_panel="Servers")(serve)
 app.add_typer(tensors.app, name="tensors", rich_help_panel="Servers")
 app.add_typer(jobs.app, name="jobs", rich_help_panel="Servers")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tilemul {version('tilemul')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _begin(
+    _: Annotated[bool, flag("--version", "Show the version and exit.", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    pass
 
 
 def run(arguments: Sequence[str]) -> int:

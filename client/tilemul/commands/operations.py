@@ -26,6 +26,7 @@ from .parameters import (
     AsJson,
     connected,
     declare,
+    flag,
     given,
     operand,
     parameter,
@@ -33,6 +34,7 @@ from .parameters import (
 
 _OUTPUT_HELP = f"{FILE_HELP} Or stored, to keep it on the server, or none."
 _PAIRS_HELP = "NAME=OPERAND, or just the operands in order. Also NAME_format=csr and the like."
+_JOB = flag("--job", "Start a job on the server and print its id.", rich_help_panel=WHERE)
 _PNG = typer.Option(metavar="FILE", help="Draw the tile map into this file.", rich_help_panel=OUTPUT)
 
 
@@ -49,9 +51,7 @@ def command_for(operation: Operation) -> Callable[..., None]:
         as_json: AsJson = False,
         url: Annotated[str | None, _where("URL", "Run on this server, not in this process.", metavar="URL")] = None,
         api_key: ApiKey = None,
-        job: Annotated[
-            bool, typer.Option("--job", help="Start a job on the server and print its id.", rich_help_panel=WHERE)
-        ] = False,
+        job: Annotated[bool, _JOB] = False,
         max_tensor_bytes: Annotated[
             str | None, _where("MAX_TENSOR_BYTES", "The largest tensor in this process, such as 8GiB.", metavar="SIZE")
         ] = None,
@@ -74,6 +74,8 @@ def command_for(operation: Operation) -> Callable[..., None]:
             output = "none"  # It would not be shown.
         fields = given(operation, fields) | {"output": output}
         request = Request.of(operation, *_with_pairs(operation, fields, pairs))
+        for file in files:
+            file.check_spares(request.arguments.operands)
         with connected(url, api_key, max_tensor_bytes=_bytes(max_tensor_bytes)) as (transport, _):
             status = transport.submit(request) if job else None
             answered = None if job else transport.call(request)

@@ -1,6 +1,8 @@
 """Writing a result to a file of the kind that its suffix names."""
 
+import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,6 +10,7 @@ import pydantic_core
 
 from tilemul_core.errors import InvalidOption, NotAcceptable, quote
 from tilemul_core.files import json_tensor, media
+from tilemul_core.files.upload import Upload
 from tilemul_core.tensor import Tensor
 
 from .._transport import RESULT, Answer, Answers
@@ -27,16 +30,26 @@ class Output:
     """Checked when it is made, so that a slip does not show only after the work."""
 
     def __init__(self, path: Path, kind: str | None = None) -> None:
-        self._path, self._name = path.resolve(), quote(str(path), 1000)
+        self._path, self._name = Path(os.path.realpath(path)), quote(str(path), 1000)
         self.kind = kind or KINDS.get(path.suffix.lower())
         if self.kind is None:
             raise InvalidOption(f"cannot tell what to write to {self._name}; end it in one of {', '.join(KINDS)}")
+        if self.kind == media.PNG and path.suffix.lower() != ".png":  # Such as an operand, straight after --png.
+            raise InvalidOption(f"cannot draw into {self._name}; end the picture's name in .png")
         if self._path.exists() and not self._path.is_file():
             raise InvalidOption(f"cannot write {self._name}: it is not a plain file")
         if not (self._path.parent.is_dir() and os.access(self._path.parent, os.W_OK)):
             raise InvalidOption(f"cannot write {self._name}: its folder is missing or read-only")
         if self._path.exists() and not os.access(self._path, os.W_OK):
             raise InvalidOption(f"cannot write {self._name}: it is read-only")
+
+    def check_spares(self, operands: Mapping[str, object]) -> None:
+        """A result seldom holds all that its operand's file did, such as a model's other tensors."""
+        for name, operand in operands.items():
+            path = "/dev/stdin" if isinstance(operand, Upload) else operand
+            with contextlib.suppress(OSError):
+                if isinstance(path, str) and self._path.samefile(path):
+                    raise InvalidOption(f"writing {self._name} would destroy the operand {name}; name another file")
 
     def format(self, asked: str | None) -> str | None:
         """The format to ask for."""
@@ -56,6 +69,8 @@ class Output:
                 if self._path.exists():
                     draft.chmod(self._path.stat().st_mode)
                 self._write(file, answers)
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(self._path)
         except NotAcceptable as refusal:
             raise InvalidOption(

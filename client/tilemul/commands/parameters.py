@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -15,6 +16,7 @@ from tilemul_core.files import json_text
 from tilemul_core.files.upload import Upload
 from tilemul_core.operations.base import Operation
 from tilemul_core.options import Options
+from tilemul_worker.store import is_id
 
 from .._signatures import Option, options_of
 from .._transport import Progress, Transport, connect
@@ -25,13 +27,20 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 WHERE, OUTPUT = "Where it runs", "Output"
 OPERAND_HELP = "An operand is a file, - for standard input, a stored tensor's id, or JSON."
 FILE_HELP = f"The file for the result: {', '.join(KINDS)}."
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+def flag(name: str, help: str, **details: Any) -> Any:
+    """Typer's help would show it with <bool>, as if it took a value."""
+    return typer.Option(name, help=help, metavar="", show_default=False, **details)
+
 
 Server = Annotated[str, typer.Option(envvar="TILEMUL_URL", metavar="URL", help="The server.", rich_help_panel=WHERE)]
 ApiKey = Annotated[
     str | None,
     typer.Option(envvar="TILEMUL_API_KEY", metavar="KEY", help="The server's key.", rich_help_panel=WHERE),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.", rich_help_panel=OUTPUT)]
+AsJson = Annotated[bool, flag("--json", "Print JSON, not tables.", rich_help_panel=OUTPUT)]
 
 
 @contextmanager
@@ -45,10 +54,14 @@ def operand(text: str) -> Any:
     """Paths and ids pass as they are, since the client knows them."""
     if text == "-":
         return Upload(sys.stdin.buffer.read())
-    is_json = text.lstrip()[:1] in ("[", "{") or text.replace(".", "", 1).removeprefix("-").isdecimal()
-    if is_json and len(text) != 64 * text.isdecimal() and not _exists(text):
-        value = json_text.parse(text)
-        return value if isinstance(value, dict) else {"data": value}
+    if is_id(text):  # Caches of downloads name their files like that too.
+        return f"./{text}" if _exists(text) else text
+    if (text.lstrip()[:1] in ("[", "{") or _NUMBER.fullmatch(text)) and not _exists(text):
+        match json_text.parse(text):  # It goes on as text, in which a number that overflows is not an infinity.
+            case {"id": _} as reference:
+                return reference
+            case value:
+                return Upload(os.fsencode(text if isinstance(value, dict) else f'{{"data": {text}}}'))
     return text
 
 
@@ -81,7 +94,7 @@ def declare(command: Callable[..., None], operation: Operation, *leading: inspec
 def _option(option: Option, operation: Operation) -> inspect.Parameter:
     """Values stay text, which the declaration checks just as it does a query's."""
     name, field, owner = option
-    flag, panel = f"--{name.replace('_', '-')}", "Options of every operation" if name in Options.model_fields else None
+    word, panel = f"--{name.replace('_', '-')}", "Options of every operation" if name in Options.model_fields else None
     if owner is not None:  # The other operands' are alike, and would bury the rest.
         others = ", ".join(f"--{spec.name}-…" for spec in operation.operands[1:])
         panel = f"Reading {owner.upper()}" + f" (likewise {others})" * bool(others)
@@ -91,15 +104,15 @@ def _option(option: Option, operation: Operation) -> inspect.Parameter:
     }
     help, choices = field.description or "", _choices(field.annotation)
     if field.annotation is bool:
-        flag = f"{flag}/--no-{flag[2:]}" if field.default else flag
-        return parameter(name, Annotated[bool, typer.Option(flag, help=escape(help), **details)], field.default)
+        word = f"{word}/--no-{word[2:]}" if field.default else word
+        return parameter(name, Annotated[bool, flag(word, escape(help), **details)], field.default)
     if 1 < len(choices) < 10:
         help += f" One of {', '.join(choices)}."
     default = "x".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     if default is not None and not field.is_required():
         help += f" By default {default}."
     metavar = name.removesuffix("_by").rpartition("_")[2].upper()
-    annotation = Annotated[str | None, typer.Option(flag, help=escape(help), metavar=metavar, **details)]
+    annotation = Annotated[str | None, typer.Option(word, help=escape(help), metavar=metavar, **details)]
     return parameter(name, annotation, None)
 
 
