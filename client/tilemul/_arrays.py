@@ -1,5 +1,6 @@
 """Between the arrays of NumPy, SciPy, PyTorch and pydata/sparse, and Tensor. Neither way copies what it can use."""
 
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,8 +11,9 @@ import numpy as np
 from tilemul_core import intake
 from tilemul_core.budget import Budget
 from tilemul_core.dtypes import BFLOAT16, INT32, Array
-from tilemul_core.errors import InvalidTensor
-from tilemul_core.files import json_tensor, parts, scipy_keys
+from tilemul_core.encoding import MAX_RANK
+from tilemul_core.errors import InvalidTensor, quote
+from tilemul_core.files import json_tensor, json_text, parts, scipy_keys
 from tilemul_core.levels import LevelArrays
 from tilemul_core.options import OperandOptions
 from tilemul_core.tensor import Tensor, frozen
@@ -19,26 +21,51 @@ from tilemul_core.tensor import Tensor, frozen
 
 def to_tensor(value: Any, options: OperandOptions, budget: Budget) -> Tensor:
     if type(value) is dict:  # SciPy's DOK is a subclass.
-        return json_tensor.from_json(value, options, budget)
+        return json_tensor.from_json(_as_json(value), options, budget)
     options.check_apply("an array")
     if isinstance(value, Tensor):  # Anyone can make one, so it is checked like any other.
         return intake.from_levels(value.shape, value.encoding, value.levels, value.values, budget)
     if _is(value, "scipy.sparse", "sparray") or _is(value, "scipy.sparse", "spmatrix"):
         return _from_scipy(value, budget)
     if _is(value, "torch", "Tensor"):
-        return _from_torch(value.detach().cpu(), budget)
+        try:
+            return _from_torch(value, budget)
+        except RuntimeError as error:  # Such as for a nested or masked tensor, or one on the meta device.
+            reason = quote(str(error), 120)
+            raise InvalidTensor(f"PyTorch cannot give this {type(value).__name__} as an array: {reason}") from None
     if _is(value, "sparse", "SparseArray"):
         coo = value.asformat("coo")
         arrays = {"shape": coo.shape, "coords": coo.coords, "data": coo.data, "fill_value": coo.fill_value}
         return parts.to_tensor({}, {name: np.asarray(array) for name, array in arrays.items()}, options, budget)
-    if _is(value, "numpy.ma", "MaskedArray") and value.mask.any():
-        raise InvalidTensor("the array has masked elements; give them a value with its filled method")
     try:
-        array = np.asarray(value)
-    except ValueError as error:
+        array = np.asarray(_for_numpy(value))
+    except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidTensor(f"the {type(value).__name__} is no array: {error}") from None
     if array.dtype.hasobject and not array.ndim:
         raise InvalidTensor(f"expected an array, a path or a stored tensor, not a {type(value).__name__}")
+    return _from_array(array, budget)
+
+
+def _as_json(document: dict[str, Any]) -> Any:
+    try:
+        return json_text.parse(json.dumps(document))
+    except (TypeError, ValueError) as error:
+        raise InvalidTensor(f"a dict may hold only JSON ({error}); give arrays as a NumPy or SciPy array") from None
+
+
+def _for_numpy(value: Any, depth: int = 0) -> Any:
+    """Inside lists too, where NumPy would drop a mask and PyTorch refuse a gradient."""
+    if isinstance(value, list | tuple):
+        is_plain = depth > MAX_RANK or {bool, int, float, complex}.issuperset(map(type, value))
+        return value if is_plain else [_for_numpy(item, depth + 1) for item in value]
+    if _is(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        raise InvalidTensor("the array has masked elements; give them a value with its filled method")
+    return _numpy(value) if _is(value, "torch", "Tensor") else value
+
+
+def _from_array(array: Array, budget: Budget) -> Tensor:
+    if not array.flags.c_contiguous:  # A broadcast view can stand for any amount of memory.
+        budget.check_array(array.shape, array.dtype, "a copy of the array in C order")
     return intake.from_array(array)
 
 
@@ -57,9 +84,10 @@ def _from_scipy(matrix: Any, budget: Budget) -> Tensor:
 
 
 def _from_torch(tensor: Any, budget: Budget) -> Tensor:
+    tensor = tensor.detach().cpu()
     layout, shape = str(tensor.layout).removeprefix("torch.").removeprefix("sparse_"), tuple(tensor.shape)
     if layout == "strided":
-        return intake.from_array(_numpy(tensor))
+        return _from_array(_numpy(tensor), budget)
     if layout in ("csr", "csc", "bsr") and len(shape) == 2:
         indptr = tensor.ccol_indices() if layout == "csc" else tensor.crow_indices()
         indices = tensor.row_indices() if layout == "csc" else tensor.col_indices()
@@ -78,7 +106,7 @@ def _numpy(tensor: Any) -> Array:
     array: Array
     try:
         is_bfloat16 = tensor.dtype == torch.bfloat16
-        array = (tensor.resolve_neg().view(torch.int16) if is_bfloat16 else tensor).numpy(force=True)
+        array = (tensor.detach().resolve_neg().view(torch.int16) if is_bfloat16 else tensor).numpy(force=True)
     except TypeError:
         raise InvalidTensor(f"{tensor.dtype} has no NumPy type; convert the tensor to float32") from None
     return np.asarray(array.view(BFLOAT16)) if is_bfloat16 else array

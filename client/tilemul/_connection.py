@@ -5,6 +5,7 @@ import ipaddress
 import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import httpx
 import numpy as np
 
-from tilemul_core.errors import Error, InvalidOption, TimedOut, quote
+from tilemul_core.errors import Error, InvalidOption, TimedOut, Unauthorized, quote
 
 from ._bodies import Body
 from ._problems import Unreachable, error_from
@@ -33,11 +34,13 @@ class Response(NamedTuple):
 
 class Connection:
     def __init__(self, url: str, api_key: str | None, timeout: float | None, retries: int, on_progress: Progress):
-        address, key = _address(url), (api_key or "").strip()
+        address, key = _address(str(url)), (api_key or "").strip()
         if not key.isprintable():
             raise InvalidOption("the API key holds a line break or another character that cannot be sent")
-        # A proxy cannot reach this machine's loopback, and it would see a key that is sent without TLS.
-        is_direct = _is_this_machine(address.host) or (bool(key) and address.scheme == "http")
+        if key and address.userinfo:
+            raise InvalidOption("the API key and the address's password need the same header; give only one", "url")
+        # A proxy cannot reach this machine's loopback, and it would see a secret that is sent without TLS.
+        is_direct = _is_this_machine(address.host) or (bool(key or address.userinfo) and address.scheme == "http")
         self.url, self._retries, self._on_progress = str(address.copy_with(userinfo=b"")), retries, on_progress
         self._open = partial(_http_client, address, key, timeout, is_direct)
         self._http, self._process = self._open(), os.getpid()
@@ -92,7 +95,10 @@ class Connection:
 
     def _refusal(self, response: httpx.Response) -> Error:
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            return error_from(response.json())
+            error = error_from(response.json())
+            if isinstance(error, Unauthorized):  # The server speaks of a header, which is not the caller's to write.
+                return Unauthorized("the API key is missing or wrong; give it as api_key, or to a command as --api-key")
+            return error
         detail = f"{self.url} answered {response.status_code} {response.reason_phrase}"
         if response.has_redirect_location:
             detail += f", pointing to {quote(response.headers['Location'], 200)}; redirects are not followed"
@@ -102,14 +108,18 @@ class Connection:
 def _http_client(address: httpx.URL, key: str, timeout: float | None, is_direct: bool) -> httpx.Client:
     verify = address.scheme == "https"  # Loading certificates takes longer than most calls.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
-    return httpx.Client(
-        base_url=address,
-        headers={b"Authorization": f"Bearer {key}".encode()} if key else {},
-        timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
-        limits=limits,
-        transport=httpx.HTTPTransport(verify=verify, limits=limits) if is_direct else None,
-        follow_redirects=False,
-    )
+    try:
+        return httpx.Client(
+            base_url=address.copy_with(userinfo=b""),  # httpx logs each request's address.
+            auth=(address.username, address.password) if address.userinfo else None,
+            headers={b"Authorization": f"Bearer {key}".encode()} if key else {},
+            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+            limits=limits,
+            transport=httpx.HTTPTransport(verify=verify, limits=limits) if is_direct else None,
+            follow_redirects=False,
+        )
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        raise Unreachable(f"the environment's proxy or certificate settings cannot be used: {error}") from None
 
 
 def _address(url: str) -> httpx.URL:
@@ -117,7 +127,8 @@ def _address(url: str) -> httpx.URL:
         address = httpx.URL(url.strip() if "://" in url else f"http://{url.strip()}")
         if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16 and not address.query:
             return address
-    raise InvalidOption(f"{quote(url)} is not an address such as http://127.0.0.1:8000", "url")
+    shown = re.sub(r"(?s)(?<=\?).+", "…", re.sub(r"(?s)^(\w+://)?.*@", r"\1…@", url))  # Either may hold a secret.
+    raise InvalidOption(f"{quote(shown)} is not an address such as http://127.0.0.1:8000", "url")
 
 
 def _is_this_machine(host: str) -> bool:

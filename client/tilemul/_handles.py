@@ -45,6 +45,10 @@ class Handle(Stored):
         known = f", {self.known.format} {self.known.dtype} {self.known.shape}" if self.known else ""
         return f"<Handle {self.id}{known}>"
 
+    def __deepcopy__(self, memo: object) -> "Handle":
+        """So that a model or an estimator that holds a handle can be copied."""
+        return self
+
     def fetch(self, *, format: str | None = None, dtype: DTypeLike | None = None) -> Any:
         """The tensor as an array, by default in its own format and type."""
         return from_tensor(result_of(self._transport.call(fetching(self.id, format=format, dtype=dtype))))

@@ -55,7 +55,7 @@ class Local:
         def described(answer: Answer) -> Stored:
             result = answer.tensors[RESULT]
             assert isinstance(result, Stored)
-            return Stored(result.id, self.describe(result.id))
+            return Stored(result.id, answer.report.result)
 
         return map_answers(self.call(request), described)
 

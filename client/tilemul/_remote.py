@@ -3,13 +3,13 @@
 import json
 import urllib.parse
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
-from functools import cached_property
+from dataclasses import fields
 from typing import Any
 
 from tilemul_core.budget import Budget
 from tilemul_core.files import json_tensor, media, safetensors
-from tilemul_core.files.upload import HEAD_BYTES, Upload
+from tilemul_core.files.memory_upload import MemoryUpload
+from tilemul_core.files.upload import Upload
 from tilemul_core.operations import OPERATIONS
 from tilemul_core.operations.base import Operation
 from tilemul_core.options import OperandOptions
@@ -34,7 +34,7 @@ class Remote:
     def call(self, request: Request) -> Answers:
         response = self._post(request, Accept=_ACCEPT)
         if response.media_type == media.SAFETENSORS:
-            return _Received(b"", memory=response.content).answer(request.operation, self._budget)
+            return _binary_answer(MemoryUpload(b"", memory=response.content), request.operation, self._budget)
         return self._connection.parsed(response, lambda reply: self._answers(reply, request.operation.report))
 
     def store(self, request: Request) -> Stored | Members[Stored]:
@@ -111,29 +111,12 @@ def _each_member(reply: dict[str, Any], read: Callable[[dict[str, Any]], Value])
     return Members(reply["members"], reply.get("skipped")).map(read) if "members" in reply else read(reply)
 
 
-@dataclass(frozen=True)
-class _Received(Upload):
-    """A safetensors reply, read where it arrived."""
-
-    memory: memoryview = field(kw_only=True)
-
-    @cached_property
-    def head(self) -> bytes:
-        return bytes(self.memory[:HEAD_BYTES])
-
-    @property
-    def size(self) -> int:
-        return len(self.memory)
-
-    def view(self, start: int = 0, end: int | None = None) -> memoryview:
-        return self.memory[start:end]
-
-    def answer(self, operation: Operation, budget: Budget) -> Answer:
-        # The HTTP header has a report too, but one that may lack sections.
-        header = json.loads(bytes(self.view(8, 8 + int.from_bytes(self.view(0, 8), "little"))))["__metadata__"]
-        names = [RESULT, *json.loads(header.get("extras", "[]"))]
-        tensors = {name: safetensors.read(self, OperandOptions(member=name), budget) for name in names}
-        return Answer(tensors, operation.report.model_validate_json(header["report"]))
+def _binary_answer(reply: Upload, operation: Operation, budget: Budget) -> Answer:
+    # The HTTP header has a report too, but one that may lack sections.
+    header = json.loads(bytes(reply.view(8, 8 + int.from_bytes(reply.view(0, 8), "little"))))["__metadata__"]
+    names = [RESULT, *json.loads(header.get("extras", "[]"))]
+    tensors = {name: safetensors.read(reply, OperandOptions(member=name), budget) for name in names}
+    return Answer(tensors, operation.report.model_validate_json(header["report"]))
 
 
 def _text(value: object) -> str:

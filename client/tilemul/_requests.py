@@ -1,8 +1,9 @@
 """From a method's arguments to a request that has been checked against its operation's declaration."""
 
+import contextlib
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,18 +90,24 @@ def fetching(identifier: str, **options: Any) -> Request:
 
 def _plain(name: str, value: Any) -> Any:
     if name.endswith("dtype") and not isinstance(value, str):
-        is_numpy = isinstance(value, type | np.dtype)
-        return np.dtype(value).name if is_numpy else str(value).removeprefix("torch.")
-    if isinstance(value, list | tuple | range):
+        if isinstance(value, type | np.dtype):
+            with contextlib.suppress(TypeError):  # An abstract type, such as np.floating.
+                return np.dtype(value).name
+        return str(value).removeprefix("torch.")
+    if isinstance(value, list | tuple | range | Set):
         return [_plain(name, item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return value.tolist() if getattr(value, "ndim", None) in (0, 1) and hasattr(value, "tolist") else value
 
 
 def _source(value: object, options: OperandOptions, budget: Budget) -> Source:
     if isinstance(value, Upload):
         return value
-    if isinstance(value, bytes):
-        return Upload(value)
+    if isinstance(value, bytes | bytearray | memoryview):  # NumPy would take the last two for vectors of uint8.
+        return Upload(bytes(value))
+    if type(value) is dict and list(value) == ["id"]:
+        value = Stored(str(value["id"]))
+    if isinstance(value, str) and not value:
+        raise NotFound("the path or id is empty")
     if isinstance(value, Stored) or (isinstance(value, str) and is_id(value)):
         options.check_apply("a stored tensor")
         return Stored(value) if isinstance(value, str) else value

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import socket
 import time
@@ -46,6 +47,31 @@ def test_the_key_goes_to_its_address_alone(stand_in, monkeypatch):
         client.tensors()
     assert [headers["Authorization"] for _, headers, _ in server.seen] == ["Bearer secret", "Bearer secret", None]
     assert not elsewhere.seen
+
+
+def test_a_password_in_the_address_is_sent_but_never_shown(stand_in, caplog):
+    caplog.set_level(logging.INFO)
+    server = stand_in(NO_TENSORS)
+    address = server.url.replace("//", "//user:secret@")
+    with tilemul.Client(address) as client:
+        assert client.tensors() == []
+    assert server.seen[0][1]["Authorization"] == "Basic dXNlcjpzZWNyZXQ="
+    assert server.url in caplog.text
+    assert "secret" not in caplog.text
+    for arguments in ([address, "a key"], [f"{address}port"], [f"{server.url}?key=secret"], ["u:secret/?@[::1"]):
+        with pytest.raises(tilemul.Error, match="address") as caught:
+            tilemul.Client(*arguments)
+        assert "secret" not in str(caught.value)
+
+
+def test_a_refused_key_and_unusable_proxies_say_what_to_do(stand_in, monkeypatch):
+    server = stand_in((401, {}, json.dumps({"status": 401, "code": "unauthorized", "detail": ""}).encode()))
+    with tilemul.Client(server.url) as client, pytest.raises(tilemul.Error, match="api_key"):
+        client.tensors()
+    monkeypatch.setenv("all_proxy", "gopher://127.0.0.1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(tilemul.Error, match="proxy"):
+        tilemul.Client("http://tilemul.invalid")  # Making a client sends nothing.
 
 
 def test_listings_follow_their_pages(stand_in):

@@ -1,5 +1,6 @@
 """What holds alike against a server and in this process."""
 
+import copy
 import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -35,12 +36,14 @@ def test_a_product_with_its_typed_report(client):
 UNSORTED = sp.csr_array(([2.0, 0.5, 0.5, 3, 5, 4, 6], [3, 0, 0, 1, 3, 0, 2], [0, 3, 4, 4, 6, 7, 7]), A.shape)
 FORMS = [A.tolist(), A.astype(">f4"), np.asfortranarray(A), A.repeat(2, 1)[:, ::2], A.astype(ml_dtypes.bfloat16)]
 FORMS += [CSR.asformat(name) for name in ("csc", "coo", "dia", "lil", "dok")]
-FORMS += [CSR.tobsr((2, 2)), sp.csr_matrix(A), UNSORTED, {"data": A.tolist()}]
+FORMS += [CSR.tobsr((2, 2)), sp.csr_matrix(A), UNSORTED, {"data": A.tolist()}, list(np.ma.array(A))]
 
 
 def test_operands_come_in_any_form(client, tmp_path):
     sp.save_npz(path := tmp_path / 'a "b"\n.npz', CSR)
-    for form in [*FORMS, path, str(path), path.read_bytes(), client.store(CSR), client.store(A).id]:
+    content, stored = path.read_bytes(), client.store(A).id
+    files = [path, str(path), content, bytearray(content), memoryview(content)]
+    for form in [*FORMS, *files, copy.deepcopy(client.store(CSR)), stored, {"id": stored}]:
         assert_array_equal(client.convert(form, format="dense", dtype=float).result, A)
     assert UNSORTED.indices.tolist() == [3, 0, 0, 1, 3, 0, 2]
 
@@ -51,10 +54,15 @@ def test_pytorch_tensors(local):
     a = torch.tensor(A)
     forms = [a.clone().requires_grad_(), a.bfloat16(), a.T.contiguous().T, (a + 0j).conj(), a.to_sparse(1)]
     forms += [a.to_sparse(), a.to_sparse_csr(), a.to_sparse_csc(), a.to_sparse_bsr((2, 2)), a.to_sparse_bsc((2, 2))]
+    forms += [list(a.bfloat16().requires_grad_()), a.to_sparse_csr().requires_grad_()]
     for form in forms:
         assert_array_equal(local.convert(form, format="dense", dtype=torch.float64).result, A)
     batches = torch.stack([a, -a]).to_sparse_csr()
     assert_array_equal(local.convert(batches, format="dense").result, [A, -A])
+    assert_array_equal(local.matmul(CSR, X, alpha=torch.tensor(2.0)).result, 2 * A @ X)
+    for form in (a.to("meta"), [a.to("meta")], a[0, 0].expand(10**8, 10**8)):
+        with pytest.raises(tilemul.Error, match=r"meta tensor|over the limit"):
+            local.convert(form)
 
 
 KINDS = {"dense": np.ndarray, "csr": sp.csr_array, "csc": sp.csc_array, "coo": sp.coo_array, "bsr:2x2": sp.bsr_array}
@@ -71,6 +79,7 @@ def test_edge_results(client):
     assert repr(client.reduce(A).result) == "np.float64(21.0)"
     assert client.convert(np.zeros((0, 3))).result.shape == (0, 3)
     assert_array_equal(client.reduce(A, axis=()).result, A)
+    assert client.convert({"data": (np.inf, 1)}).result.tolist() == [np.inf, 1]
     assert client.convert([1 + 2j]).result.tolist() == [1 + 2j]
     assert client.convert(A, output="none").result is None
     assert_array_equal(pickle.loads(pickle.dumps(client.convert(A))).result, A)
@@ -87,6 +96,14 @@ def test_results_and_stored_tensors_share_nothing_with_the_caller(client):
     assert_array_equal(client.convert(handle, a_format="csc").result.toarray(), A)
 
 
+def test_an_operand_may_change_between_calls(client):
+    a, x = CSR.copy(), X.copy()
+    for _ in range(2):
+        assert_array_equal(client.matmul(a, x).result, a @ x)
+        a.data += 1
+        a.indices[2], x[0] = 3, -1
+
+
 def test_large_results_outlive_later_calls(client, rng):
     x = rng.integers(9, size=(4, 30_000)).astype(float)
     first, second = client.matmul(CSR, x).result, client.matmul(CSR, -x).result
@@ -98,6 +115,8 @@ def test_handles(client, remote):
     handle = client.store(CSR)
     assert handle == remote.store(UNSORTED) == client.tensor(handle.id)
     assert (handle.shape, handle.dtype, handle.description.nnz) == (A.shape, A.dtype, 6)
+    for options in ({"tile": (2, 2)}, {"stats": False}):
+        assert client.store(CSR, **options).description == remote.store(CSR, **options).description
     assert_array_equal(handle @ X, A @ X)
     assert_array_equal(A[:, 0] @ handle, A[:, 0] @ A)
     assert_allclose(lsqr(handle.as_linear_operator(), A @ X[:, 1], atol=1e-12, btol=1e-12)[0], X[:, 1])
@@ -162,6 +181,12 @@ def test_expressions_name_their_operands(client):
         ((CSR, "missing.npy"), {}, "not-found", "b: cannot read 'missing.npy'"),
         ((CSR, [[1], [2, 3]]), {}, "invalid-tensor", "b: the list is no array"),
         ((CSR, np.ma.masked_equal(X, 1)), {}, "invalid-tensor", "masked"),
+        ((CSR, list(np.ma.masked_equal(X, 1))), {}, "invalid-tensor", "masked"),
+        ((CSR, [[1, 2, 3, np.ma.masked]]), {}, "invalid-tensor", "masked"),
+        ((CSR, {"data": X}), {}, "invalid-tensor", "only JSON"),
+        ((CSR, np.broadcast_to(1.0, (4, 10**16))), {}, "too-large", "b: a copy"),
+        ((CSR, X), {"dtype": np.floating}, "invalid-option", "dtype cannot be"),
+        ((CSR, ""), {}, "not-found", "b: the path or id is empty"),
         ((CSR, b"nonsense"), {}, "unknown-file", "nonsense"),
     ],
 )
