@@ -1,5 +1,6 @@
 """Operations, stored tensors and jobs."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -59,6 +60,8 @@ def repeated(visitor, folder, monkeypatch):
     )
     assert KEY not in command + program
     subprocess.run(["sh", "-c", command], check=True, env=os.environ | {"no_proxy": "*"}, stdin=subprocess.DEVNULL)
+    refused = subprocess.run(["sh", "-c", command], env=os.environ | {"no_proxy": "*", "TILEMUL_API_KEY": "wrong"})
+    assert refused.returncode  # And it leaves the result as it is.
     exec(program, names := {})
     with np.load("result.npz") as saved:
         return saved["data"], names["result"]
@@ -108,6 +111,22 @@ def test_an_expression_takes_the_operands_that_it_names(visitor, server, tmp_pat
         assert np.array_equal(again, MATRIX.sum(axis=1))
 
 
+def test_snippets_hold_no_control_characters_and_spare_their_files(page):
+    member = "a'\x03\x1b[201~\r\nb\x7f\x9b\u202e\U000e0001c"
+    page.goto("/web/icon.svg")
+    command, program = page.evaluate(
+        "async a_member => { const { asCurl, asPython } = await import('/web/snippets.js');"
+        " const fields = { a: new File([], 'result.npz'), a_member };"
+        " return [asCurl, asPython].map(write => write('prune', fields, { hasResult: true })) }",
+        member,
+    )
+    assert (command.replace("\\\n", "") + program.replace("\n", "")).isprintable()
+    words = subprocess.check_output(["bash", "-c", f'curl() {{ printf "%s\\0" "$@"; }}; {command}']).decode()
+    assert f"\0a_member={member}\0" in words
+    assert words.endswith("\0-o\0result-2.npz\0")
+    assert member in [node.value for node in ast.walk(ast.parse(program)) if isinstance(node, ast.Constant)]
+
+
 def test_the_page_finds_the_operands_that_the_server_does(page):
     calls = [f"y[i] = {name}({', '.join(['A(i)'] * count)}) * s" for name, count in FUNCTIONS.items()]
     others = ["m[i] = max[j](A[i,j] >= 1e-3) + 2j * b[i]", "C(i,j) += I(2*(i+1), j) * e", "bij,bjk,->bik"]
@@ -137,6 +156,22 @@ def test_tensors_are_stored_and_deleted_only_when_asked(visitor, server, tmp_pat
     assert server.get(f"/v1/tensors/{own}").status_code == 404
     visitor.press("Open", visitor.panel.get_by_role("row").filter(has_text=others))
     expect(visitor.figure("Density")).to_have_text("90.9%")
+
+
+def test_downloads_keep_a_jobs_permutations_and_stored_zeros(visitor, server, tmp_path):
+    job = server.reaches(server.submit("reorder", content=server.file(MATRIX)), "done")["id"]
+    pattern = {"format": "csr", "shape": [1, 2], "data": [0, 7], "indices": [0, 1], "indptr": [0, 2]}
+    stored = server.post("/v1/tensors", json={"a": pattern, "keep_zeros": True}).json()["id"]
+    visitor.view("Store")
+
+    def downloaded(name, identifier):
+        return visitor.download(name, tmp_path, visitor.panel.get_by_role("row").filter(has_text=identifier))
+
+    rows, columns = (np.load(downloaded(f"{name}.npy", job)) for name in ("rows", "columns"))
+    assert np.array_equal(sp.load_npz(downloaded("Download", job)).toarray(), MATRIX.toarray()[rows][:, columns])
+    assert sp.load_npz(downloaded("Download", stored)).data.tolist() == [0, 7]
+    visitor.page.set_viewport_size({"width": 320, "height": 800})
+    assert visitor.panel.locator(".scroll").last.evaluate("list => list.scrollWidth <= list.clientWidth")
 
 
 def test_jobs_are_followed_and_cancelled(visitor):

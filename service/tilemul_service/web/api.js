@@ -2,6 +2,7 @@
 
 import { askForKey, currentKey } from "./key.js";
 
+export const NPY = "application/x-npy";
 export const NPZ = "application/x-npz";
 export const SAFETENSORS = "application/x-safetensors";
 export const BASE = new URL("..", import.meta.url);

@@ -1,6 +1,6 @@
 // Saving tensors to the user's disk.
 
-import { NPZ, callForFile } from "./api.js";
+import { NPY, NPZ, callForFile } from "./api.js";
 import { button, h } from "./dom.js";
 import { Task } from "./task.js";
 
@@ -13,8 +13,9 @@ export function save(blob, name) {
 }
 
 export async function download(source, signal, mediaType = NPZ, suffix = "npz") {
-  const { blob } = await callForFile("convert", { ...source.as("a"), stats: false }, mediaType, signal);
-  save(blob, `${source.stem}.${suffix}`);
+  // A stored tensor's zeros may be part of a pattern that its owner kept on purpose.
+  const fields = { ...source.as("a"), stats: false, keep_zeros: Boolean(source.id) };
+  save((await callForFile("convert", fields, mediaType, signal)).blob, `${source.stem}.${suffix}`);
 }
 
 /** A button for each kind of file that can hold the result, and one that opens it. */
@@ -22,7 +23,7 @@ export function resultActions(result, open) {
   const { format, shape } = result.description;
   const task = new Task();
   const kinds = [["npz", NPZ]];
-  if (format === "dense") kinds.unshift(["npy", "application/x-npy"]);
+  if (format === "dense") kinds.unshift(["npy", NPY]);
   if (shape.length === 2) kinds.push(["mtx", "text/x-matrix-market"]);
   const buttons = kinds.map(([suffix, mediaType]) =>
     button(`Download .${suffix}`, () =>

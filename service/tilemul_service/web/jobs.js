@@ -1,6 +1,6 @@
 // The list of jobs, which follows those that have not ended.
 
-import { json } from "./api.js";
+import { NPY, json } from "./api.js";
 import { button, cells, fill, h } from "./dom.js";
 import { download } from "./downloads.js";
 import { Listing } from "./listing.js";
@@ -20,11 +20,16 @@ export function jobs({ open }, submitted) {
     const cancel = () =>
       listing.act("Cancelling…", async () => row(await json(`v1/jobs/${job.id}`, { method: "DELETE" }), element));
     const result = job.result?.id && new Source({ id: job.result.id });
+    // Dense tensors that come beside the result, such as a permutation.
+    const extras = Object.entries(job).filter(([name, value]) => name !== "result" && value?.id);
+    const saving = (label, source, mediaType, suffix) =>
+      button(label, () => listing.act("Downloading…", (signal) => download(source, signal, mediaType, suffix)));
     const actions = h(
       "div.row",
       isActive(job) && button("Cancel", cancel),
       result && button("Open", () => open(result)),
-      result && button("Download", () => listing.act("Downloading…", (signal) => download(result, signal))),
+      result && saving("Download", result),
+      extras.map(([name, { id }]) => saving(`${name}.npy`, new Source({ id }), NPY, `${name}.npy`)),
     );
     const state = h("span", { class: { done: "good", failed: "bad" }[job.state] }, job.state);
     const created = new Date(1000 * job.created).toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" });
