@@ -30,6 +30,11 @@ class Cpu:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def is_intel(self) -> bool:
+        """LLVM does not give the vendor, but of x86 CPUs only Intel's lack SSE4a."""
+        return "-sse4a" in self.features
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 

@@ -1,7 +1,4 @@
-"""The cost model. It reads the pattern and the CPU, and times nothing, so one request always gets one plan.
-
-Costs are cycles per cache line of b or c. They were fitted to measurements on AMD Zen 3 and Zen 5.
-"""
+"""The cost model. It reads the pattern and the CPU, and times nothing, so one request always gets one plan."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..jit.cpu import CACHE_LINE, Cpu
+from .costs import Costs, costs_of
 from .groups import Grouping
 from .layout import Blocking
 from .pins import Pin
@@ -19,13 +17,6 @@ from .strips import MAX_VECTORS, strip_vectors
 WHOLE = 2**31
 """A size that no dimension reaches."""
 
-_LOAD = 0.6  # For each vector.
-_L1_MISS, _L2_MISS, _L3_MISS = 0.5, 1.7, 4.0
-_L1_STALL = 0.7  # The part of a miss in L1 that arithmetic does not hide.
-_ENTRY = 1.0  # Loading a column and its value, whatever the width.
-_UPDATE = 3.0  # Loading and storing a line of c that is in L2.
-_SEGMENT = 10.0  # Starting a segment, whatever its width.
-_PACK = 7.0
 _MAX_L3_BYTES = 32 << 20  # A larger L3 is shared by many cores.
 _PREFETCH_COLUMNS = 12
 _USES_PER_FETCH = 24
@@ -51,16 +42,17 @@ def plain_plan(pin: Pin) -> Plan:
 def choose_grouping(pin: Pin, scheme: Scheme, cpu: Cpu) -> Grouping:
     if pin.block_rows or pin.single_rows:
         return Grouping(block_rows=pin.block_rows)
-    # A row alone loads a vector of b for each multiply-add, and a group loads it once for all its rows. A group of
-    # five or six has less room for anything else in the registers, so it must be clearly better than one of four.
-    tallest = (cpu.vector_registers - 2 * scheme.depth) // (scheme.depth + 1)
-    return Grouping(gains=(0, 0, 3, 6, 9, 10.5, 13)[: tallest + 1], overhead=30 * scheme.depth, least_gain=0.3)
+    # A row alone loads a vector of b for each multiply-add, and a group loads it once for all its rows.
+    costs, tallest = costs_of(cpu), (cpu.vector_registers - 2 * scheme.depth) // (scheme.depth + 1)
+    return Grouping(
+        gains=costs.group_gains[: tallest + 1], overhead=costs.group_overhead * scheme.depth, least_gain=0.3
+    )
 
 
 @lru_cache(maxsize=256)
 def make_plan(profile: Profile, pin: Pin, columns: int, scheme: Scheme, transposes: bool, cpu: Cpu) -> Plan:
     """`transposes` says that b or c is in Fortran order, so that panels must go through packed copies."""
-    model = _Model(profile, columns, scheme, cpu)
+    model = _Model(profile, columns, scheme, cpu, costs_of(cpu))
     candidates = list(model.candidates(pin, transposes))
     return model.completed(min(candidates, key=model.cost) if len(candidates) > 1 else candidates[0])
 
@@ -80,6 +72,7 @@ class _Model:
     columns: int
     scheme: Scheme
     cpu: Cpu
+    costs: Costs
 
     def candidates(self, pin: Pin, transposes: bool) -> Iterator[Plan]:
         strip = strip_vectors(self.cpu, self.scheme, 1) * self.cpu.lanes(self.scheme.total_bytes)
@@ -143,6 +136,9 @@ class _Model:
         """Whether fetching rows of b ahead repays its instructions."""
         row_bytes, (l1, l2, l3) = self._row_bytes(plan), self._misses(part, plan)
         block_bytes = min(plan.blocking.block, part.columns_used) * row_bytes
+        if not self.costs.prefetches_from_l2:
+            is_far = block_bytes > self.cpu.l2_bytes and (l2 > 0.33 or l3 > 0.17)
+            return is_far and part.height == 1 and row_bytes > CACHE_LINE
         if part.height > 1:
             return block_bytes > 2 * self.cpu.l1_bytes and l1 > 0.2 and part.height > 2 and row_bytes > CACHE_LINE
         if row_bytes <= CACHE_LINE:  # Loads of narrow rows overlap unaided, unless they come from far away.
@@ -151,7 +147,7 @@ class _Model:
 
     def cost(self, plan: Plan) -> float:
         """Cycles for each cache line of a row of c."""
-        blocking, scheme, row_bytes = plan.blocking, self.scheme, self._row_bytes(plan)
+        blocking, scheme, costs, row_bytes = plan.blocking, self.scheme, self.costs, self._row_bytes(plan)
         c_row_bytes, b_lines = (
             min(plan.panel, self.columns) * scheme.total_bytes,
             scheme.dense_bytes / scheme.total_bytes,
@@ -159,19 +155,19 @@ class _Model:
         lines = max(1, min(c_row_bytes, MAX_VECTORS * self.cpu.vector_bytes) / CACHE_LINE)
         straddles = 1.0 if plan.packs or row_bytes % self.cpu.vector_bytes == 0 else 1.4
         c_leaves_l2 = self.profile.rows * c_row_bytes > self.cpu.l2_bytes / 2
-        update = _UPDATE + (plan.panel < self.columns)  # Parts of rows defeat the hardware's prefetcher.
+        update = costs.update + (plan.panel < self.columns)  # Parts of rows defeat the hardware's prefetcher.
         vectors = CACHE_LINE / self.cpu.vector_bytes
-        total = _PACK * self.profile.inner * b_lines if plan.packs else 0.0
+        total = costs.pack * self.profile.inner * b_lines if plan.packs else 0.0
         for part in self.profile.parts:
             l1, l2, l3 = self._misses(part, plan)
-            near = b_lines * (_LOAD * vectors * straddles + _L1_MISS * l1) + _ENTRY / lines
-            far = b_lines * (_L1_STALL * l1 + _L2_MISS * l2 + _L3_MISS * l3)
+            near = b_lines * (costs.load * vectors * straddles + costs.l1_miss * l1) + costs.entry / lines
+            far = b_lines * (costs.l1_stall * l1 + costs.l2_miss * l2 + costs.l3_miss * l3)
             # Narrow elements take about one more instruction to widen or interleave.
             arithmetic = (part.height / scheme.depth + (b_lines < 1) / 2) * vectors / 2
             # Arithmetic hides most of the near loads' time, or the other way round.
             total += part.entries * (max(near, arithmetic) + min(near, arithmetic) / 8 + far)
-            total += part.segments(blocking.block) * (update * part.height + _SEGMENT * scheme.depth / lines)
-            total += c_leaves_l2 * part.segments(blocking.stage) * _L2_MISS * part.height
+            total += part.segments(blocking.block) * (update * part.height + costs.segment * scheme.depth / lines)
+            total += c_leaves_l2 * part.segments(blocking.stage) * costs.far_update * part.height
         return total
 
     def _misses(self, part: PartProfile, plan: Plan) -> tuple[float, float, float]:
