@@ -56,7 +56,7 @@ def _pool(settings: Settings) -> Pool:
         _log.info("Starting %d workers, with data in %s", settings.workers, settings.data)
         return LocalPool(settings)
     if find_spec("distributed") is None:
-        raise CannotStart("--scheduler needs the extra cluster: pip install 'tilemul[cluster]'")
+        raise CannotStart("--scheduler needs the extra cluster. In tilemul's source folder: pip install '.[cluster]'")
     from .pools.cluster import ClusterPool  # It imports Dask.
 
     _log.info("Using the workers of %s, with data in %s", settings.scheduler, settings.data)

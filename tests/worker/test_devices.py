@@ -13,7 +13,7 @@ T4 = H100 | {"name": "Tesla T4", "capability": [7, 5]}
 
 @pytest.mark.parametrize(
     ("installed", "gpus", "cause"),
-    [(False, [H100], r"tilemul\[gpu\]"), (True, [], "no NVIDIA GPU"), (True, [T4], "Tesla T4 is older")],
+    [(False, [H100], r"pip install .\.\[gpu\]"), (True, [], "no NVIDIA GPU"), (True, [T4], "Tesla T4 is older")],
 )
 def test_cuda_is_refused_with_its_cause(call, monkeypatch, installed, gpus, cause):
     monkeypatch.setattr(devices, "find_spec", lambda name: installed)

@@ -27,7 +27,7 @@ def unusable(reason: str) -> InvalidOption:
 
 def _obstacle() -> str | None:
     if not (find_spec("torch") and find_spec("triton")):
-        return "the extra gpu is not installed (pip install 'tilemul[gpu]')"
+        return "the extra gpu is not installed (in tilemul's source folder: pip install '.[gpu]')"
     if not (gpus := _gpus()):
         return "the worker finds no NVIDIA GPU, or no driver for one"
     if gpus[0]["capability"][0] < _OLDEST:
