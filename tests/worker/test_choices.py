@@ -7,10 +7,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from oracle import dense, sample, tensor
+from tilemul_core import intake
 from tilemul_core.dtypes import BFLOAT16
 from tilemul_worker.context import Resources
 from tilemul_worker.jit.cpu import AVX512, host_cpu
 from tilemul_worker.operations.base import Operand
+from tilemul_worker.spmm import sparse
 
 
 def with_zero_tiles(rng, dtype="float32"):
@@ -107,3 +109,17 @@ def test_empty_rows_cost_little_memory(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 56 * rows
+
+
+@pytest.mark.parametrize(("density", "is_copied"), [(0.2, True), (0.01, False)])
+def test_a_much_used_b_is_moved_onto_cache_lines_and_gives_the_same_bits(call, rng, monkeypatch, density, is_copied):
+    a = tensor(rng.random((300, 64), "float32") * (rng.random((300, 64)) < density), "csr")
+    memory = Resources(1 << 20).arena.empty([64 * 32 + 1], np.dtype("float32"))
+    read, bind = [], sparse.bind
+    monkeypatch.setattr(sparse, "bind", lambda *arguments: read.append(arguments[3]) or bind(*arguments))
+    values, results = rng.standard_normal((64, 32)), []
+    for b in (memory[:-1].reshape(64, 32), memory[1:].reshape(64, 32)):
+        b[:] = values
+        results.append(dense(call("matmul", a=a, b=intake.from_array(b), threads=1)[0]))
+    assert [np.shares_memory(b, memory) for b in read] == [True, not is_copied]
+    assert_array_equal(*results)

@@ -72,6 +72,11 @@ class Layout:
         return sum(len(part.values) for part in self.parts)
 
     @property
+    def entries(self) -> int:
+        """How often a row of b is read."""
+        return sum(len(part.values) // part.height for part in self.parts)
+
+    @property
     def nbytes(self) -> int:
         return self.steps.nbytes + sum(array.nbytes for part in self.parts for array in part[1:])
 

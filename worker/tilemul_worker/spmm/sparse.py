@@ -15,7 +15,7 @@ from .product import Product, guarded
 from .ranges import is_finite, suits_bfloat16_pairs
 from .scheme import BFLOAT16_PAIRS, Scheme, for_integers, has_bfloat16_pairs, widening
 from .specialised import specialise
-from .staging import Staged, as_matrix
+from .staging import Staged, as_matrix, repays_aligning
 
 _INT32 = DTYPES["int32"]
 
@@ -72,6 +72,9 @@ class SparseMultiplier:
         b = staged.array.reshape(inner, columns, copy=False)
 
         plan, layout = self.sparse.planned(scheme, absolute, not (b.flags.c_contiguous and c.flags.c_contiguous))
+        if not plan.packs and repays_aligning(b, layout.entries, context):
+            staged = Staged.of(b, b.dtype, False, context, must_copy=True)
+            b = staged.array
         name, launch = self._launch(layout, plan, scheme, b, c)
         stores_zeros = dtype.kind in "fc" and scheme.depth == 1 and self.sparse.rows.nnz < layout.stored
         shaped = result.reshape(shape.result)

@@ -1,5 +1,6 @@
 """Dense operands in the working type and in a layout that the kernels read."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from tilemul_core.dtypes import Array, DType
 
 from ..context import Context
+from ..jit.record import address_of
+
+_USES_PER_COPY = 12  # Copying a row of b takes about as long as this many uses of it lose by straddling.
 
 
 @dataclass(frozen=True)
@@ -40,3 +44,11 @@ def as_matrix(array: Array, rows: int, columns: int) -> Array | None:
     except ValueError:
         return None
     return matrix if matrix.flags.forc else None
+
+
+def repays_aligning(b: Array, entries: int, context: Context) -> bool:
+    """NumPy aligns to 16 bytes, and a load that straddles two cache lines takes the time of two."""
+    (inner, columns), cpu = b.shape, context.cpu
+    if entries < _USES_PER_COPY * context.threads * inner or b.nbytes > min(cpu.l3_bytes, context.budget.max_bytes):
+        return False
+    return b.flags.c_contiguous and address_of(b) % math.gcd(columns * b.itemsize, cpu.vector_bytes) > 0
