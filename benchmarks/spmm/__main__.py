@@ -56,11 +56,11 @@ def plot(results, machine, path):
         axes.plot(statistics.geometric_mean(ratios), line, "k|", markersize=14, markeredgewidth=2)
     axes.axvline(1, color="grey", linewidth=1)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}×" if x >= 1 else f"1/{1 / x:g}×")
     axes.set_yticks(range(len(results)), list(results))
     axes.invert_yaxis()
     axes.grid(axis="x", alpha=0.25)
-    axes.set_xlabel(f"speed-up for each matrix, and the geometric mean ({machine})")
+    axes.set_xlabel(f"speed-up for each matrix, and the geometric mean\n{machine}")
     figure.savefig(path, dpi=110)
 
 

@@ -46,10 +46,10 @@ def against_peers(matrices, columns=128, dtype="float32", threads=1, rivals=tupl
     for name, pattern in matrices.items():
         a, b = _operands(pattern, columns, dtype)
         contenders = {"tilemul": Tilemul(threads, a=operand(a), b=operand(b))}
-        for rival in rivals:
-            if peer := PEERS[rival](a, b, aligned(np.zeros((a.shape[0], columns), dtype)), threads):
-                contenders[rival] = peer
-        with threadpool_limits(threads, user_api="blas"):
+        with threadpool_limits(threads, user_api="blas"):  # MKL divides the work among its threads as it prepares.
+            for rival in rivals:
+                if peer := PEERS[rival](a, b, aligned(np.zeros((a.shape[0], columns), dtype)), threads):
+                    contenders[rival] = peer
             times = race(contenders, *_expected(a, b), threads)
         flops, ours = 2 * a.nnz * columns, times["tilemul"]
         nbytes = b.itemsize * (a.nnz + (len(np.unique(a.indices)) + a.shape[0]) * columns) + a.indices.nbytes

@@ -197,5 +197,5 @@ def test_a_scheduler_that_could_never_be_used_is_refused(address, files, message
 
 def test_a_missing_dask_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(CannotStart, match=r"tilemul\[cluster\]"):
+    with pytest.raises(CannotStart, match=r"pip install .\.\[cluster\]"):
         serve(Settings(data=tmp_path / "data", scheduler="tcp://127.0.0.1:1"))
