@@ -7,41 +7,18 @@ a socket or a new file takes several times as long as a copy. Calls and replies 
 class by name takes a pickle longer than all the rest.
 """
 
-import io
 import mmap
 import pickle
 import struct
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any
 
-from tilemul_core.files.upload import HEAD_BYTES, Upload
+from tilemul_core.files.memory_upload import MemoryUpload
+from tilemul_core.files.upload import Upload
 
 from .messages import INLINE_BYTES, Call, Grant, Reply, Usage
 
 PREFIX = struct.Struct("<QQ")
 """The bytes that follow on the socket, and how many of them are the head."""
-
-
-@dataclass(frozen=True, repr=False)
-class _SharedUpload(Upload):
-    """A body that is read where it lies, which is aligned. It lasts until the reply is sent."""
-
-    memory: memoryview = memoryview(b"")  # noqa: RUF009
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(self.memory)
-
-    @cached_property
-    def head(self) -> bytes:
-        return bytes(self.memory[:HEAD_BYTES])
-
-    @property
-    def size(self) -> int:
-        return len(self.memory)
-
-    def view(self, start: int = 0, end: int | None = None) -> memoryview:
-        return self.memory[start:end]
 
 
 class Wire:
@@ -73,7 +50,7 @@ class Wire:
         if kind == "call":
             call = Call(*value[0])
             if shared_bytes:
-                call = call._replace(body=_SharedUpload(b"", memory=self._shared[:shared_bytes].toreadonly()))
+                call = call._replace(body=MemoryUpload(b"", memory=self._shared[:shared_bytes].toreadonly()))
             value = call._replace(body=Upload(tail)) if tail else call, Grant(*value[1])
         elif kind == "reply":
             media_type, path, (report, tensors, expires), usage = value
