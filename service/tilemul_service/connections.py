@@ -20,6 +20,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._head_bytes = 0
         """Of the headers, or a chunked body's trailers, that are arriving. The parser keeps them all."""
+        self._closes_after_body = False
         self._drains = self._still_looks = 0
         self._last_state: object = None
         self._look()
@@ -43,6 +44,8 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
         super().on_headers_complete()
+        # Closing on a body that is still arriving resets the connection, and its sender loses an early refusal.
+        self._closes_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -53,6 +56,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
+        if self._closes_after_body:
+            self.shutdown()
 
     def resume_writing(self) -> None:
         self._drains += 1

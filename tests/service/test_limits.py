@@ -82,6 +82,14 @@ def test_scratch_space_has_a_limit(tight):
         assert reply.headers["Retry-After"]
 
 
+@pytest.mark.parametrize(("length", "status"), [(30_000_000, b"413"), (1000, b"200")])
+def test_a_connection_that_is_to_close_takes_the_body_first(tight, length, status):
+    """As urllib and nginx do, this sends all of it before it reads."""
+    with tight.begin("tiles", length=length, headers="Connection: close\r\n") as connection:
+        connection.sendall(b'{"a": [[1]]}'.ljust(length))
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 " + status)
+
+
 def test_a_place_in_the_queue_is_taken_before_the_body_is_read(tight):
     with contextlib.ExitStack() as stack:
         for _ in range(4):
