@@ -15,8 +15,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cluster.conftest import WORKER_MEMORY
-from service.conftest import starter
+from cluster.conftest import WORKER_MEMORY, Cluster
+from service.conftest import Server, starter
 from tilemul_service.pools.cluster import ClusterPool
 from tilemul_service.server import serve
 from tilemul_service.settings import CannotStart, Settings
@@ -177,6 +177,31 @@ def test_the_scheduler_refuses_a_caller_without_a_certificate(cluster):
         with contextlib.suppress(ssl.SSLError, ConnectionResetError):
             greeting = secured.recv(1)
     assert not greeting
+
+
+def test_a_refused_certificate_is_logged_once(cluster, tmp_path):
+    stranger = Cluster(tmp_path)
+    files = {"ca": cluster.certificate, "cert": stranger.certificate, "key": stranger.key}
+    options = [f"--scheduler-{name}={path}" for name, path in files.items()]
+    server = Server(tmp_path / "data", f"--scheduler={cluster.address}", *options)
+    try:
+        server.wait_for(lambda: "unknown ca" in server.log.read_text())
+        time.sleep(1.5)
+        assert server.log.read_text().count("unknown ca") == 1
+    finally:
+        server.kill()
+
+
+def test_a_silent_scheduler_is_said_to_time_out(tmp_path):
+    files = Cluster(tmp_path)
+    options = f"--scheduler-ca={files.certificate}", f"--scheduler-cert={files.certificate}"
+    with socket.create_server(("127.0.0.1", files.port)):
+        server = Server(tmp_path / "data", f"--scheduler={files.address}", *options, f"--scheduler-key={files.key}")
+        try:
+            server.wait_for(lambda: "is not in use" in server.log.read_text())
+            assert "the scheduler cannot be reached: the attempt timed out" in server.log.read_text()
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ already chosen it, and a running call must be able to ask for memory, report pro
 import asyncio
 import contextlib
 import logging
+import re
 import secrets
 import time
 from functools import partial
@@ -39,6 +40,7 @@ class ClusterPool:
         self._settings, self._scheduler, self._security = settings, scheduler, _security(settings, scheduler)
         self._release, self._marker, self._token = relay.release(), settings.data / "cluster-id", secrets.token_hex()
         self._tasks: list[asyncio.Task[None]] = []
+        self._logged: dict[str, set[str]] = {}
 
     async def start(self, roster: Roster) -> None:
         self._roster = roster
@@ -105,6 +107,7 @@ class ClusterPool:
                 await asyncio.sleep(_RETRY_SECONDS)
         finally:
             self._roster.faults.pop(address, None)
+            self._logged.pop(address, None)
 
     async def _vet(self, client: Any, address: str) -> int | str:
         """The worker's memory, or why it cannot be used."""
@@ -144,7 +147,11 @@ class ClusterPool:
             await cancel_all(keepers)
 
     def _report(self, address: str, fault: str) -> None:
-        if self._roster.faults.get(address) != fault:
+        """Logs each reason once in an outage, in which attempts may fail in several ways by turns."""
+        if address not in self._roster.faults:
+            self._logged.pop(address, None)
+        if fault not in (logged := self._logged.setdefault(address, set())):
+            logged.add(fault)
             _log.error("%s is not in use: %s", address, fault)
         self._roster.faults[address] = fault
 
@@ -190,4 +197,7 @@ def _security(settings: Settings, scheduler: str) -> Any:
 def _cause(failure: BaseException) -> str:
     while failure.__cause__ is not None:
         failure = failure.__cause__
-    return str(failure) or type(failure).__name__
+    if isinstance(failure, asyncio.CancelledError | TimeoutError):  # A time limit works by cancelling.
+        return "the attempt timed out"
+    # Dask names the connection, whose own port differs each time.
+    return re.sub(r"^in <.*?>: ", "", str(failure)) or type(failure).__name__
