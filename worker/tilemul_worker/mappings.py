@@ -13,7 +13,7 @@ from tilemul_core.tensor import Tensor
 from .cache import Cache, lookups
 from .store import Store
 
-_MAX_MAPPED = 2048  # A sweep looks at each one's file.
+_MAX_MAPPED = 512  # Enough for the layers of a model. Each holds a descriptor, and a sweep looks at its file.
 
 
 class _Mapping(NamedTuple):
