@@ -32,6 +32,7 @@ class Costs:
     """Whether it can pay to fetch ahead rows of b that are in L2 already."""
 
 
+_DEFAULT = Costs()
 # Fitted on Ice Lake. It makes little over one full-width load a cycle, from L1 or L2 alike, and a prefetch takes the
 # place of one. So taller groups gain more there, and blocking for L1 less.
 _INTEL = Costs(
@@ -48,4 +49,4 @@ _INTEL = Costs(
 
 
 def costs_of(cpu: Cpu) -> Costs:
-    return _INTEL if cpu.is_intel else Costs()
+    return _INTEL if cpu.is_intel else _DEFAULT

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..jit.cpu import CACHE_LINE, Cpu
-from .costs import Costs, costs_of
+from .costs import costs_of
 from .groups import Grouping
 from .layout import Blocking
 from .pins import Pin
@@ -52,7 +52,7 @@ def choose_grouping(pin: Pin, scheme: Scheme, cpu: Cpu) -> Grouping:
 @lru_cache(maxsize=256)
 def make_plan(profile: Profile, pin: Pin, columns: int, scheme: Scheme, transposes: bool, cpu: Cpu) -> Plan:
     """`transposes` says that b or c is in Fortran order, so that panels must go through packed copies."""
-    model = _Model(profile, columns, scheme, cpu, costs_of(cpu))
+    model = _Model(profile, columns, scheme, cpu)
     candidates = list(model.candidates(pin, transposes))
     return model.completed(min(candidates, key=model.cost) if len(candidates) > 1 else candidates[0])
 
@@ -72,7 +72,6 @@ class _Model:
     columns: int
     scheme: Scheme
     cpu: Cpu
-    costs: Costs
 
     def candidates(self, pin: Pin, transposes: bool) -> Iterator[Plan]:
         strip = strip_vectors(self.cpu, self.scheme, 1) * self.cpu.lanes(self.scheme.total_bytes)
@@ -136,7 +135,7 @@ class _Model:
         """Whether fetching rows of b ahead repays its instructions."""
         row_bytes, (l1, l2, l3) = self._row_bytes(plan), self._misses(part, plan)
         block_bytes = min(plan.blocking.block, part.columns_used) * row_bytes
-        if not self.costs.prefetches_from_l2:
+        if not costs_of(self.cpu).prefetches_from_l2:
             is_far = block_bytes > self.cpu.l2_bytes and (l2 > 0.33 or l3 > 0.17)
             return is_far and part.height == 1 and row_bytes > CACHE_LINE
         if part.height > 1:
@@ -147,7 +146,7 @@ class _Model:
 
     def cost(self, plan: Plan) -> float:
         """Cycles for each cache line of a row of c."""
-        blocking, scheme, costs, row_bytes = plan.blocking, self.scheme, self.costs, self._row_bytes(plan)
+        blocking, scheme, costs, row_bytes = plan.blocking, self.scheme, costs_of(self.cpu), self._row_bytes(plan)
         c_row_bytes, b_lines = (
             min(plan.panel, self.columns) * scheme.total_bytes,
             scheme.dense_bytes / scheme.total_bytes,
