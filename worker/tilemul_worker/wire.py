@@ -49,7 +49,7 @@ class Wire:
         tail = content[head_bytes:]
         if kind == "call":
             call = Call(*value[0])
-            if shared_bytes:
+            if shared_bytes:  # It is read where it lies, which is aligned, and lasts until the reply is sent.
                 call = call._replace(body=MemoryUpload(b"", memory=self._shared[:shared_bytes].toreadonly()))
             value = call._replace(body=Upload(tail)) if tail else call, Grant(*value[1])
         elif kind == "reply":
